@@ -1,0 +1,1 @@
+"""Postbell watches mailboxes and delivers what happens there as events."""

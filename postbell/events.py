@@ -1,0 +1,34 @@
+"""An event as a source reports it, and as a sink receives it."""
+
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+
+class Event(msgspec.Struct, kw_only=True):
+    """Something that happened at a source. The store adds `id`, `created_at` and `source`."""
+
+    event_id: str
+    """The same each time the source reports this fact; a repeat is dropped."""
+    event_type: str
+    entity_id: str | None = None
+    """The object concerned. Events about one entity reach a sink in order."""
+    occurred_at: datetime | None = None
+    """With a UTC offset. None means the time of storing."""
+    summary: str = ""
+    data: Any
+    """Anything msgspec encodes as a JSON object; bytes become base64."""
+    meta: dict[str, Any] = {}
+    receipt: str | None = None
+    """Handed back in `Poll.receipts` once every event of the page that carries it is accepted."""
+
+
+class Delivery(msgspec.Struct, eq=False):
+    """One stored event on its way to one sink."""
+
+    source: str
+    event_id: str
+    event_type: str
+    body: bytes
+    """The whole event as one line of UTF-8 JSON."""

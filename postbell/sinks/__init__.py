@@ -1,0 +1,1 @@
+"""Connectors that deliver events. They import neither Celery nor the store."""

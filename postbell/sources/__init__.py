@@ -1,0 +1,1 @@
+"""Connectors that fetch events. They import neither Celery nor the store."""

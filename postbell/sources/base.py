@@ -1,0 +1,79 @@
+"""The Source contract. A source only fetches: schedules, leases and storage are not its job."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Generator, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
+
+from postbell.events import Event
+from postbell.settings import SourceSettings
+
+S = TypeVar("S", bound=SourceSettings)
+
+
+class Snapshots(Protocol):
+    """What this account's earlier pages saved in `Page.snapshots`."""
+
+    def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]: ...
+
+
+@dataclass
+class Poll:
+    """What a source is given for one poll."""
+
+    cursor: Any
+    """The last stored page's cursor, as plain JSON values. None at an account's first poll."""
+    snapshots: Snapshots
+    login_timeout: float | None = None
+    """If set, fail when connecting and logging in take longer than this many seconds in all."""
+    last_page: bool = False
+    """Turns true when the next page ends this turn, so that fetching ahead would be wasted."""
+    receipts: Sequence[str] = ()
+    """`Event.receipt`s that the sinks accepted. Each returns until a page lists it as done."""
+
+
+@dataclass
+class Page:
+    """Stored whole or not at all, before the source is asked for the next one."""
+
+    events: Sequence[Event]
+    cursor: Any
+    """Where to go on from, as anything msgspec encodes as JSON."""
+    snapshots: dict[str, bytes | None] = field(default_factory=dict)
+    """State too large for the cursor. None deletes a key."""
+    receipts_done: Sequence[str] = ()
+    progress: tuple[int, int] | None = None
+    """Items done and items in all, while a backfill runs."""
+    problem: str | None = None
+    """Shown in `status` until a later page replaces it; "" clears it."""
+    poll_within: float | None = None
+    """If this page is the last, poll again in this many seconds, should `freq` be longer."""
+    wait: float = 0
+    """Allow no further poll, not even a manual one, for this many seconds."""
+
+
+class Source(ABC, Generic[S]):
+    """One configured account. Creating it does no I/O; it is never polled twice at once."""
+
+    settings_class: ClassVar[type[SourceSettings]]
+
+    def __init__(self, name: str, settings: S) -> None:
+        self.name = name
+        self.settings = settings
+
+    @property
+    def account(self) -> str:
+        """Says whose data this is, without secrets. Each account has a cursor of its own."""
+        return ""
+
+    @abstractmethod
+    def poll(self, poll: Poll) -> Generator[Page, None, None]:
+        """Yield what is new. May be closed after any page, and is then polled again.
+
+        Raises `Unavailable` or `CredentialsRejected`; the pages before that stay stored.
+        """
+
+    def check(self) -> None:
+        """Try the login for `postbell check --connect`, changing nothing. Raises like `poll`."""

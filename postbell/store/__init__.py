@@ -1,0 +1,1 @@
+"""Everything Postbell keeps in Redis."""

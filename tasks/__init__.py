@@ -1,0 +1,1 @@
+"""The Celery tasks. Each joins a connector to the store."""
