@@ -1,23 +1,169 @@
-"""The base of every connector's settings."""
+"""The base of every connector's settings, and the value types that they share."""
 
-from pydantic import BaseModel, ConfigDict, Field
+import re
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationInfo,
+    WithJsonSchema,
+    model_validator,
+)
+
+_NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
+_DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)[\s,]*(?:and\s+)?")
+_CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d+)?)")
+_SECONDS_PER_UNIT = {
+    unit: seconds
+    for seconds, units in [
+        (0.001, "ms msec msecs millisecond milliseconds"),
+        (1, "s sec secs second seconds"),
+        (60, "m min mins minute minutes"),
+        (3600, "h hr hrs hour hours"),
+        (86400, "d dy dys day days"),
+        (604800, "w wk wks week weeks"),
+    ]
+    for unit in units.split()
+}
+_LONGEST_DURATION = 100 * 365 * 86400
+_SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgt])(i?))?(?:b|bytes?)?")
+_LARGEST_SIZE = 2**53
+
+
+def _seconds_in(text: str) -> float:
+    if re.fullmatch(_NUMBER, text):
+        return float(text)
+    if clock := _CLOCK.fullmatch(text):
+        return int(clock[1] or 0) * 3600 + int(clock[2]) * 60 + float(clock[3])
+    seconds, position = 0.0, 0
+    while (part := _DURATION_PART.match(text, position)) and part[2] in _SECONDS_PER_UNIT:
+        seconds += float(part[1]) * _SECONDS_PER_UNIT[part[2]]
+        position = part.end()
+    if not text or position < len(text):
+        raise ValueError("must be a duration such as 90, 500ms, 5m, 1h30m or 2 days")
+    return seconds
+
+
+def parse_duration(value: object) -> float:
+    """Read a length of time, zero or more, as seconds."""
+    text = str(value).strip().lower()
+    if text.startswith("-"):
+        raise ValueError("must not be negative")
+    seconds = _seconds_in(text)
+    if seconds > _LONGEST_DURATION:
+        raise ValueError("must be at most 100 years")
+    return seconds
+
+
+def _positive_duration(value: object) -> float:
+    seconds = parse_duration(value)
+    if seconds < 0.001:
+        raise ValueError("must be longer than zero (1ms at least)")
+    return seconds
+
+
+def _byte_size(value: object) -> int:
+    size = _SIZE.fullmatch(str(value).strip().lower())
+    if not size:
+        raise ValueError("must be a size such as 100MB, 1 GB or 512 KiB")
+    number, prefix, binary = size.groups()
+    unit = (1024 if binary else 1000) ** ("kmgt".index(prefix) + 1) if prefix else 1
+    if not 1 <= float(number) * unit <= _LARGEST_SIZE:
+        raise ValueError("must be between 1 byte and 9000 TB")
+    return round(float(number) * unit)
+
+
+def _beside_config(value: object, info: ValidationInfo) -> Path:
+    if not isinstance(value, str | Path) or value == "" or "\0" in str(value):
+        raise ValueError("must be a path")
+    folder: Path = (info.context or {}).get("folder") or Path.cwd()
+    try:
+        return folder / Path(value).expanduser()
+    except RuntimeError:
+        raise ValueError("starts with ~, but that home folder is unknown") from None
+
+
+def _existing_file(path: Path) -> Path:
+    try:
+        path.open("rb").close()
+    except OSError as error:
+        raise ValueError(f"cannot read {path}: {error.strerror}") from None
+    return path
+
+
+def one_or_many(value: object) -> object:
+    """Let a single text stand for a list of one."""
+    return (value,) if isinstance(value, str) else value
+
+
+DURATION_SCHEMA = WithJsonSchema({"type": ["string", "number"], "format": "postbell-duration"})
+
+Duration = Annotated[float, BeforeValidator(_positive_duration), DURATION_SCHEMA]
+"""Seconds, above zero."""
+
+ByteSize = Annotated[
+    int,
+    BeforeValidator(_byte_size),
+    WithJsonSchema({"type": ["string", "integer"], "format": "postbell-size"}),
+]
+
+ConfigPath = Annotated[Path, BeforeValidator(_beside_config)]
+"""An absolute path. A relative one starts at `folder` in the validation context, if given."""
+
+ConfigFile = Annotated[ConfigPath, AfterValidator(_existing_file)]
+"""A `ConfigPath` to a file that can be read."""
+
+Port = Annotated[int, Field(ge=1, le=65535)]
+
+Text = Annotated[str, Field(min_length=1)]
+
+TextList = Annotated[
+    tuple[Text, ...],
+    BeforeValidator(one_or_many),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+]
+
+
+def setting(default: object, description: str, **constraints: Any) -> Any:
+    """Declare a field whose default is written as a user would write it, such as "2m"."""
+    return Field(default, description=description, **constraints)
 
 
 class Settings(BaseModel):
     """A section of the config. Validation, the schema and the reference come from its fields."""
 
-    model_config = ConfigDict(extra="forbid", frozen=True, validate_default=True)
+    model_config = ConfigDict(
+        extra="forbid", frozen=True, validate_default=True, hide_input_in_errors=True
+    )
 
+    aliases: ClassVar[dict[str, str]] = {}
+    """Other names for keys, each with the key that it stands for."""
 
-Duration = float
-ByteSize = int
+    @model_validator(mode="before")
+    @classmethod
+    def _rename_aliases(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or cls.aliases.keys().isdisjoint(given):
+            return given
+        names: dict[str, str] = {}
+        for name in given:
+            key = cls.aliases.get(name, name)
+            if names.setdefault(key, name) != name:
+                raise ValueError(f"`{names[key]}` and `{name}` are the same key; keep one")
+        return {key: given[name] for key, name in names.items()}
 
 
 class SourceSettings(Settings):
-    type: str
-    freq: Duration = Field(60, description="Time between polls.")
+    aliases: ClassVar[dict[str, str]] = {"poll_interval": "freq"}
+
+    type: str = Field(description="Kind of source. May be left out where it equals the name.")
+    freq: Duration = setting("1m", "Time between polls.")
 
 
 class SinkSettings(Settings):
-    type: str
-    match: tuple[str, ...] = Field(("*",), description="Event types that this sink receives.")
+    type: str = Field(description="Kind of sink. May be left out where it equals the name.")
+    match: TextList = setting("*", "Event types that this sink receives: a glob or a list of them.")
