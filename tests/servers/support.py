@@ -1,0 +1,67 @@
+"""Small helpers that most tests need."""
+
+import mimetypes
+import secrets
+import shutil
+import socket
+import time
+from email.message import EmailMessage
+from email.policy import SMTP
+from email.utils import formatdate, make_msgid
+
+# Below the range from which the kernel picks the ports of outgoing connections.
+PORTS = range(15000, 32000)
+
+
+def free_port():
+    """Return a loopback TCP port that no other test process gets while this one lives."""
+    while True:
+        address = ("127.0.0.1", secrets.choice(PORTS))
+        with socket.socket() as probe, socket.socket(type=socket.SOCK_DGRAM) as reservation:
+            try:
+                reservation.bind(address)
+                probe.bind(address)
+            except OSError:
+                continue
+            # The UDP port of the same number stays bound, as a lock between processes.
+            reservation.detach()
+            return address[1]
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
+
+
+def wait_until(condition, timeout=30, interval=0.02):
+    """Call `condition` until it returns something true, and return that."""
+    deadline = time.monotonic() + timeout
+    while not (value := condition()):
+        if time.monotonic() > deadline:
+            raise AssertionError(f"Still {value!r} after {timeout} s: {condition}")
+        time.sleep(interval)
+    return value
+
+
+def find_program(name, package):
+    """Return a program's path, or fail with the command that installs it."""
+    # An ordinary user's PATH lacks sbin on Debian.
+    path = shutil.which(name) or shutil.which(name, path="/usr/sbin:/usr/local/sbin")
+    if path is None:
+        raise RuntimeError(f"{name} is missing. Install it: sudo apt-get install {package}")
+    return path
+
+
+def make_mail(subject, body="Hello.", attachments=()):
+    """Build a mail. `attachments` maps file names to bytes, or lists such pairs."""
+    mail = EmailMessage(SMTP)
+    mail["From"] = "Ada Example <ada@example.org>"
+    mail["To"] = "help@example.org"
+    mail["Subject"] = subject
+    mail["Date"] = formatdate(usegmt=True)
+    mail["Message-ID"] = make_msgid(domain="example.org")
+    mail.set_content(body)
+    for filename, content in attachments.items() if isinstance(attachments, dict) else attachments:
+        content_type = mimetypes.guess_type(filename)[0] or "application/octet-stream"
+        mail.add_attachment(content, *content_type.split("/"), filename=filename)
+    return mail.as_bytes()
