@@ -3,6 +3,7 @@
 import re
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -33,6 +34,10 @@ _SECONDS_PER_UNIT = {
 _LONGEST_DURATION = 100 * 365 * 86400
 _SIZE = re.compile(rf"({_NUMBER})\s*(?:([kmgt])(i?))?(?:b|bytes?)?")
 _LARGEST_SIZE = 2**53
+
+
+class Null(str):
+    """An unquoted `null`, `~` or nothing at all: no value, unless its key needs that text."""
 
 
 def _seconds_in(text: str) -> float:
@@ -96,6 +101,19 @@ def _existing_file(path: Path) -> Path:
     return path
 
 
+def split_url(text: str) -> SplitResult:
+    """Like `urlsplit`, but it checks the port, and its errors quote nothing of the URL."""
+    if re.search(r"[\s\x00-\x1f\x7f]", text):
+        raise ValueError("must have no space or line break; write a space as %20")
+    try:
+        url = urlsplit(text)
+        if url.port != 0:
+            return url
+    except ValueError:
+        pass
+    raise ValueError("has a bad host or port; in a password, write / ? # as %2F %3F %23")
+
+
 def one_or_many(value: object) -> object:
     """Let a single text stand for a list of one."""
     return (value,) if isinstance(value, str) else value
@@ -146,15 +164,26 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _rename_aliases(cls, given: Any) -> Any:
-        if not isinstance(given, dict) or cls.aliases.keys().isdisjoint(given):
+    def _read_keys(cls, given: Any) -> Any:
+        if isinstance(given, Null):
+            return {}
+        if not isinstance(given, dict):
             return given
         names: dict[str, str] = {}
-        for name in given:
-            key = cls.aliases.get(name, name)
+        for name, value in given.items():
+            key = cls.aliases.get(name) or name
+            if isinstance(value, Null) and cls._is_left_out(key, value):
+                continue
             if names.setdefault(key, name) != name:
                 raise ValueError(f"`{names[key]}` and `{name}` are the same key; keep one")
         return {key: given[name] for key, name in names.items()}
+
+    @classmethod
+    def _is_left_out(cls, key: str, value: Null) -> bool:
+        field = cls.model_fields.get(key)
+        if field is None:
+            return False
+        return not value or not (field.is_required() or key in ("username", "password"))
 
 
 class SourceSettings(Settings):
