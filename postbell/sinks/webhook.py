@@ -1,0 +1,182 @@
+"""The webhook sink: many POSTs at once from one thread, on libcurl's multi interface."""
+
+import os
+import ssl
+import time
+from contextlib import closing
+from email.utils import mktime_tz, parsedate_tz
+from http.client import responses
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pycurl
+
+from postbell.errors import EventRefused, PostbellError, Unavailable
+from postbell.events import Delivery
+from postbell.sinks.base import Outcome, Sink
+from postbell.sinks.standard_webhooks import Signer
+from postbell.sinks.webhook_settings import WebhookSettings
+
+_REFUSALS = (400, 413, 422)
+_LONGEST_RETRY_AFTER = 86400
+_LONGEST_TIMEOUT_MS = 2**31 - 1
+_LARGEST_RESPONSE = 1_000_000
+"""Past this many bytes of a response's body, a new connection costs less than reading on."""
+_LONGEST_SELECT = 0.01
+"""`select` sees neither libcurl's timers nor descriptors above 1023, so it must not sleep long."""
+_DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": "Postbell"}
+
+
+class _Request(pycurl.Curl):
+    """A libcurl handle, used again for one delivery after another."""
+
+    delivery: Delivery
+    response_headers: list[bytes]
+
+    def clear(self) -> None:
+        """Let go of the event, which may be large."""
+        del self.delivery
+        self.setopt(pycurl.POSTFIELDS, b"")
+        self.response_headers.clear()
+
+
+class WebhookSink(Sink[WebhookSettings]):
+    settings_class = WebhookSettings
+
+    def __init__(self, name: str, settings: WebhookSettings) -> None:
+        super().__init__(name, settings)
+        # The rest of the URL can hold secrets, so errors name only this.
+        self._address = urlsplit(settings.url.get_secret_value()).netloc.rpartition("@")[2]
+        self._signer = Signer(settings.secret.get_secret_value() if settings.secret else None)
+        self._header_lines = _header_lines(settings)
+        self._multi: pycurl.CurlMulti | None = None
+        self._idle: list[_Request] = []
+        self._busy: set[_Request] = set()
+
+    @property
+    def concurrency(self) -> int:
+        return self.settings.concurrency
+
+    def start(self, delivery: Delivery) -> None:
+        if self._multi is None:
+            self._multi = pycurl.CurlMulti()
+            # By default, the pool shrinks whenever few requests are under way.
+            self._multi.setopt(pycurl.M_MAXCONNECTS, self.concurrency)
+        request = self._idle.pop() if self._idle else self._new_request()
+        request.delivery = delivery
+        request.setopt(pycurl.HTTPHEADER, self._header_lines + self._signer.headers(delivery))
+        request.setopt(pycurl.POSTFIELDS, delivery.body)
+        self._multi.add_handle(request)
+        self._busy.add(request)
+
+    def finished(self, wait: float) -> list[Outcome]:
+        multi = self._multi
+        if multi is None or not self._busy:
+            return []
+        deadline = time.monotonic() + wait
+        while multi.perform()[1] == len(self._busy):
+            remaining = deadline - time.monotonic()
+            if remaining <= 0:
+                return []
+            if multi.select(min(remaining, _LONGEST_SELECT)) <= 0:
+                time.sleep(0.001)  # With no descriptor to watch, `select` returns at once.
+        _, complete, broken = multi.info_read()
+        outcomes = []
+        for request, code, reason in [*((request, 0, "") for request in complete), *broken]:
+            assert isinstance(request, _Request)
+            outcomes.append((request.delivery, self._verdict(request, code, reason)))
+            multi.remove_handle(request)
+            request.clear()
+            self._busy.remove(request)
+            self._idle.append(request)
+        return outcomes
+
+    def close(self) -> None:
+        for request in [*self._busy, *self._idle]:
+            request.close()
+        if self._multi is not None:
+            self._multi.close()
+        self._multi, self._idle, self._busy = None, [], set()
+
+    def check(self) -> None:
+        with closing(self._new_request()) as request:
+            request.setopt(pycurl.CONNECT_ONLY, True)
+            try:
+                request.perform()
+            except pycurl.error as error:
+                raise self._no_answer(*error.args) from None
+
+    def _new_request(self) -> _Request:
+        request = _Request()
+        request.response_headers = []
+        request.setopt(pycurl.URL, self.settings.url.get_secret_value())
+        request.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
+        request.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
+        request.setopt(pycurl.NOSIGNAL, True)
+        timeout_ms = min(round(self.settings.timeout * 1000), _LONGEST_TIMEOUT_MS)
+        request.setopt(pycurl.TIMEOUT_MS, timeout_ms)
+        request.setopt(pycurl.MAXFILESIZE, _LARGEST_RESPONSE)
+        # Built-in callbacks run no Python code. `len` tells libcurl that the body was consumed.
+        request.setopt(pycurl.WRITEFUNCTION, len)
+        request.setopt(pycurl.HEADERFUNCTION, request.response_headers.append)
+        _trust(request, self.settings.ca_file)
+        return request
+
+    def _verdict(self, request: _Request, code: int, reason: str) -> PostbellError | None:
+        # Once the status has arrived it decides, whatever becomes of the response's body.
+        status = request.getinfo(pycurl.RESPONSE_CODE)
+        if status < 200:
+            return self._no_answer(code, reason)
+        if status < 300:
+            return None
+        answer = f"{self._address} answered {status} {responses.get(status, '')}".rstrip()
+        if status in _REFUSALS:
+            return EventRefused(f"{answer}.")
+        if status < 400:
+            answer += "; redirects are not followed, so set `url` to the final address"
+        return Unavailable(f"{answer}.", retry_after=_retry_after(request.response_headers))
+
+    def _no_answer(self, code: int, reason: str) -> Unavailable:
+        if code == pycurl.E_PEER_FAILED_VERIFICATION:
+            reason += "; if the certificate is from a private CA, set `ca_file`"
+        return Unavailable(f"No answer from {self._address}: {reason}.")
+
+
+def _trust(request: _Request, ca_file: Path | None) -> None:
+    # A wheel's libcurl does not read SSL_CERT_FILE or SSL_CERT_DIR; Python's ssl does.
+    system = ssl.get_default_verify_paths()
+    if file := ca_file or system.cafile:
+        request.setopt(pycurl.CAINFO, os.fsencode(file))
+    # Given a folder too, libcurl parses the file again for every connection.
+    if not ca_file and system.capath and (not file or system.openssl_capath_env in os.environ):
+        request.setopt(pycurl.CAPATH, os.fsencode(system.capath))
+    else:
+        request.unsetopt(pycurl.CAPATH)
+
+
+def _header_lines(settings: WebhookSettings) -> list[bytes]:
+    given = {name: value.get_secret_value() for name, value in settings.headers.items()}
+    replaced = {name.lower() for name in given}
+    defaults = {name: value for name, value in _DEFAULT_HEADERS.items() if name not in replaced}
+    lines = [f"{name}: {value}".encode() for name, value in (defaults | given).items()]
+    # An empty value keeps libcurl from waiting for a "100 Continue" before a large body.
+    return [*lines, b"Expect:"]
+
+
+def _retry_after(header_lines: list[bytes]) -> float:
+    """Seconds from the Retry-After header, or 0. libcurl's own reading stops at six hours."""
+    for line in header_lines:
+        name, _, value = line.partition(b":")
+        if name.lower() == b"retry-after":
+            return min(max(_seconds_until(value.strip()), 0), _LONGEST_RETRY_AFTER)
+    return 0
+
+
+def _seconds_until(value: bytes) -> float:
+    if value.replace(b".", b"", 1).isdigit():
+        return float(value)
+    try:
+        date = parsedate_tz(value.decode())
+        return mktime_tz(date) - time.time() if date else 0
+    except (ValueError, OverflowError):
+        return 0
