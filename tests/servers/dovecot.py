@@ -28,7 +28,7 @@ mail_home = {root}/mail/%u
 mail_location = maildir:~/Maildir:LAYOUT=fs
 passdb {{
   driver = static
-  args = password={password} nodelay=y
+  args = password={password}
 }}
 service imap-login {{
   service_count = 0
@@ -42,14 +42,15 @@ auth_allow_cleartext = yes
 auth_username_format = %{{user}}
 ssl_server_cert_file = {root}/server.pem
 ssl_server_key_file = {root}/server.pem
-mail_home = {root}/mail/%{{user}}
 mail_driver = maildir
 mail_path = ~/Maildir
 mailbox_list_layout = fs
 passdb static {{
   password = {password}
+}}
+userdb static {{
   fields {{
-    nodelay = yes
+    home = {root}/mail/%{{user}}
   }}
 }}
 service imap-login {{
@@ -74,6 +75,7 @@ ssl = yes
 auth_mechanisms = plain login
 auth_username_chars =
 auth_verbose = yes
+# Refusals still wait for Dovecot's half-second timer.
 auth_failure_delay = 0
 mail_fsync = never
 mail_max_userip_connections = 0
@@ -105,13 +107,19 @@ service imap {{
 namespace inbox {{
   inbox = yes
   separator = /
-"""
-
-SPECIAL_USE = """\
-  mailbox {name} {{
-    special_use = \\{name}
+  mailbox Sent {{
+    special_use = \\Sent
     auto = subscribe
   }}
+  mailbox Trash {{
+    special_use = \\Trash
+    auto = subscribe
+  }}
+  mailbox Archive {{
+    special_use = \\Archive
+    auto = subscribe
+  }}
+}}
 """
 
 
@@ -228,8 +236,6 @@ class Dovecot:
             replacement.write_text(f"3 V{new} N1 G{secrets.token_hex(16)}\n")
             self._hand_over(replacement)
             replacement.rename(uid_list)
-            for index in folder.glob("dovecot.index*"):
-                index.unlink()
 
     def _configure(self):
         authority = trustme.CA()
@@ -248,8 +254,7 @@ class Dovecot:
             plain_port=self.plain_port,
             tls_port=self.tls_port,
         )
-        config += "".join(SPECIAL_USE.format(name=name) for name in ("Sent", "Trash", "Archive"))
-        (self.root / "dovecot.conf").write_text(f"{config}}}\n{self._extra_config}\n")
+        (self.root / "dovecot.conf").write_text(f"{config}{self._extra_config}\n")
         (self.root / "dovecot.log").touch()
         for path in (self.root, *self.root.iterdir()):
             self._hand_over(path)

@@ -1,9 +1,13 @@
 """Small helpers that most tests need."""
 
+import contextlib
 import mimetypes
+import os
 import secrets
 import shutil
+import signal
 import socket
+import subprocess
 import time
 from email.message import EmailMessage
 from email.policy import SMTP
@@ -50,6 +54,35 @@ def find_program(name, package):
     if path is None:
         raise RuntimeError(f"{name} is missing. Install it: sudo apt-get install {package}")
     return path
+
+
+@contextlib.contextmanager
+def running(command, log, **options):
+    """Run a command for the length of a block, with its output in the file `log`.
+
+    It gets SIGTERM at the end. If the block fails, the output is added to the error.
+    """
+    with log.open("ab") as output:
+        process = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=output,
+            stderr=output,
+            start_new_session=True,
+            **options,
+        )
+    try:
+        yield process
+    except Exception as error:
+        error.add_note(f"{log.name} ends with:\n{log.read_text(errors='replace')[-4000:]}")
+        raise
+    finally:
+        process.terminate()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            process.wait(30)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
 
 
 def make_mail(subject, body="Hello.", attachments=()):
