@@ -1,1 +1,4 @@
 """Postbell watches mailboxes and delivers what happens there as events."""
+
+CONFIG_VARIABLE = "POSTBELL_CONFIG"
+DEFAULT_CONFIG = "config.yaml"
