@@ -5,9 +5,17 @@ import http.client
 import json
 import os
 import ssl
+import threading
+from collections import deque
+from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
 from imap_tools import MailBox
+
+BATCH_SIZE = 50
+IN_FLIGHT = 16
+
+this_thread = threading.local()
 
 
 def addresses(values):
@@ -51,23 +59,33 @@ def describe(mail, uid_validity):
     }
 
 
+def post(url, event):
+    if not hasattr(this_thread, "webhook"):
+        this_thread.webhook = http.client.HTTPConnection(url.netloc)
+    body = json.dumps(event).encode()
+    this_thread.webhook.request("POST", url.path, body, {"Content-Type": "application/json"})
+    with this_thread.webhook.getresponse() as response:
+        response.read()
+        if response.status >= 300:
+            raise RuntimeError(f"The webhook answered {response.status}.")
+
+
 def main(job):
     url = urlsplit(job["url"])
-    # The script is bound by its CPU, so one lean connection beats a pool of threads.
-    webhook = http.client.HTTPConnection(url.netloc)
     tls = ssl.create_default_context(cafile=job["ca_file"])
     mailbox = MailBox(job["host"], job["port"], ssl_context=tls)
-    with mailbox.login(job["username"], job["password"], initial_folder=None):
+    mailbox.login(job["username"], job["password"], initial_folder=None)
+    with mailbox, ThreadPoolExecutor(IN_FLIGHT) as pool:
         uid_validity = mailbox.folder.status("INBOX", ["UIDVALIDITY"])["UIDVALIDITY"]
         mailbox.folder.set("INBOX", readonly=True)
-        for mail in mailbox.fetch(mark_seen=False, bulk=50):
+        posts = deque()
+        for mail in mailbox.fetch(mark_seen=False, bulk=BATCH_SIZE):
             event = {"event_type": "imap.message_received", "data": describe(mail, uid_validity)}
-            body = json.dumps(event).encode()
-            webhook.request("POST", url.path, body, {"Content-Type": "application/json"})
-            with webhook.getresponse() as response:
-                response.read()
-                if response.status >= 300:
-                    raise RuntimeError(f"The webhook answered {response.status}.")
+            posts.append(pool.submit(post, url, event))
+            if len(posts) > BATCH_SIZE:
+                posts.popleft().result()
+        for pending in posts:
+            pending.result()
 
 
 if __name__ == "__main__":
