@@ -1,0 +1,84 @@
+"""Which parts of a mail are its text, its HTML and its attachments."""
+
+import io
+import re
+from dataclasses import dataclass, field
+
+from postbell.mail.charsets import decode_text
+from postbell.mail.headers import decode_bytes, first
+from postbell.mail.parameters import parameter_text, read_parameters
+from postbell.mail.parts import Part
+from postbell.mail.plain_text import unwrap_flowed
+
+_META_CHARSET = re.compile(rb"""<meta\s[^<>]{0,200}?charset=["']?(?!utf-?16)([\w-]+)""", re.I)
+
+
+@dataclass(slots=True)
+class Attachment:
+    filename: str | None
+    content_type: str
+    content_id: str | None
+    inline: bool
+    content: bytes
+
+
+@dataclass(slots=True)
+class Content:
+    charset: str
+    """The body's, which is the best guess for unencoded text in header fields."""
+    text: list[Part] = field(default_factory=list)
+    html: list[Part] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
+
+
+def sort_parts(parts: list[Part]) -> Content:
+    """A named text that is shown inline is both part of the body and an attachment."""
+    charsets = (part.parameters["charset"] for part in parts if "charset" in part.parameters)
+    content = Content(next(charsets, ""))
+    named_html: list[Part] = []
+    for part in parts:
+        disposition = first(part.fields, "content-disposition")
+        filename = _filename(part, disposition, content.charset)
+        kind = disposition.lstrip("\"' ").lower()
+        is_attached = kind.startswith("attachment")
+        is_body = not is_attached and part.content_type in ("text/plain", "text/html")
+        if is_body and part.content_type == "text/plain":
+            content.text.append(part)
+        elif is_body:
+            (named_html if filename else content.html).append(part)
+        if filename or (part.content and not is_body):
+            content_id = decode_bytes(first(part.fields, "content-id"), "").strip("<> ") or None
+            inline = kind.startswith("inline") or (content_id is not None and not is_attached)
+            content.attachments.append(
+                Attachment(filename, part.content_type, content_id, inline, part.content)
+            )
+    content.html = content.html or named_html
+    return content
+
+
+def _filename(part: Part, disposition: str, charset: str) -> str | None:
+    if not disposition and part.parameters.keys() <= {"charset"}:
+        return None
+    for value, key in (disposition, "filename"), (first(part.fields, "content-type"), "name"):
+        # Decoded first: in Shift JIS and ISO-2022-JP, half a character can look like a quote.
+        if name := parameter_text(read_parameters(decode_bytes(value, charset)), key).strip():
+            return name
+    return None
+
+
+def joined_text(parts: list[Part]) -> str:
+    """The parts' text, with LF as the line end."""
+    return "\n".join([text for part in parts if (text := _text(part)) and not text.isspace()])
+
+
+def _text(part: Part) -> str:
+    parameters = part.parameters
+    charset = parameters.get("charset", "").partition("(")[0]
+    is_html = part.content_type == "text/html"
+    if is_html and not charset and (meta := _META_CHARSET.search(part.content, 0, 4096)):
+        charset = meta[1].decode()
+    text = decode_text(part.content, charset)
+    text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
+    if not is_html and parameters.get("format", "").lower() == "flowed":
+        return unwrap_flowed(text, delete_space=parameters.get("delsp", "").lower() == "yes")
+    return text

@@ -1,0 +1,125 @@
+"""A header block: where it ends, its fields, and the text in them."""
+
+import binascii
+import re
+from itertools import groupby
+
+from postbell.mail.charsets import decode_text
+from postbell.mail.transfer import decode_base64
+
+Fields = dict[str, list[str]]
+"""Values by lower-case name, in order. Unfolded but not decoded: one character for each byte."""
+
+_NAME = r"[!#-9;?A-~]++"
+_FIELD_START = rf"{_NAME}[ \t]*+:"
+_FIELD = re.compile(rf"^({_NAME})[ \t]*+:(.*+(?:\n[ \t].*+)*+)", re.M)
+_FIELD_RUN = re.compile(rf"(?:{_FIELD_START}.*+(?:\n[ \t].*+)*+\n?)*+".encode())
+_BLANK_LINE = re.compile(rb"\n\r?\n")
+_WELL_KNOWN_FIELD = re.compile(
+    rb"^(?:from|to|cc|bcc|subject|date|sender|received|references|return-path|mime-version"
+    rb"|message-id|(?:in-)?reply-to|(?:content|list|x)-[\w-]++)[ \t]*+:",
+    re.M | re.I,
+)
+_LOST_FOLD = re.compile(rf"(?:[;,]\r?\n(?!{_FIELD_START}|--)|\n(?==\?))(?=\S)".encode())
+_NOT_BASE64_LINE = re.compile(rb"[A-Za-z0-9+/=]*+[ \t]*+[^A-Za-z0-9+/=\s]|\S++ ++\S")
+
+ENCODED_WORD = r"=\?([^?\s]{0,60})\?([bBqQ])\?((?:[^?]|\?(?!=|[bBqQ]\?))*+)\?="
+_ENCODED_WORD = re.compile(ENCODED_WORD)
+
+
+def split_header(raw: bytes, start: int, end: int) -> tuple[bytes, int]:
+    """The header block of the entity at `raw[start:end]`, and the position of its body."""
+    stop = _end_of_fields(raw, start, end)
+    if stop == end:
+        return raw[start:end], end
+    if raw.startswith(b"\r\n", stop, end):
+        return raw[start:stop], stop + 2
+    if raw.startswith(b"\n", stop, end):
+        return raw[start:stop], stop + 1
+    return _split_broken_header(raw, start, end)
+
+
+def _end_of_fields(raw: bytes, start: int, end: int) -> int:
+    run = _FIELD_RUN.match(raw, start, end)
+    return run.end() if run else start
+
+
+def _split_broken_header(raw: bytes, start: int, end: int) -> tuple[bytes, int]:
+    """A line that is no field is junk if a well-known field follows; else it starts the body."""
+    blank = _BLANK_LINE.search(raw, start, end)
+    block = raw[start : blank.start() + 1 if blank else end]
+    resume = 0
+    for field in _WELL_KNOWN_FIELD.finditer(block.partition(b"\n--")[0]):
+        resume = field.start()
+    stop = _end_of_fields(block, resume, len(block))
+    while stop and (fold := _LOST_FOLD.search(block, max(0, stop - 3), stop + 200)):
+        if fold.end() != stop:
+            break
+        stop = _end_of_fields(block, block.find(b"\n", stop) + 1 or len(block), len(block))
+    header = _LOST_FOLD.sub(rb"\g<0> ", block[:stop])
+    # Junk before a base64 body would shift all of its bytes.
+    is_junk = b"base64" in header.lower() and _NOT_BASE64_LINE.match(block, stop)
+    if blank and (stop == len(block) or is_junk):
+        return header, blank.end()
+    return header, start + stop
+
+
+def read_fields(header: bytes) -> Fields:
+    fields: Fields = {}
+    for name, value in _FIELD.findall(header.decode("latin-1")):
+        if "\n" in value:
+            value = value.replace("\r", "").replace("\n", "")
+        fields.setdefault(name.lower(), []).append(value.strip(" \t\r"))
+    return fields
+
+
+def first(fields: Fields, name: str) -> str:
+    values = fields.get(name)
+    return values[0] if values else ""
+
+
+def decode_bytes(value: str, charset: str) -> str:
+    """Read a value's unencoded 8-bit text: as UTF-8 if it is that, else in the body's charset."""
+    if value.isascii() and "\x1b" not in value:
+        return value
+    data = value.encode("latin-1")
+    if data.isascii():
+        return decode_text(data, "")
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return decode_text(data, "" if charset.lower().startswith("utf") else charset)
+
+
+def decode_words(text: str) -> str:
+    """Decode RFC 2047 encoded words, wherever they stand."""
+    if "=?" not in text:
+        return text
+    pieces: list[tuple[str | None, bytes]] = []
+    position = 0
+    for word in _ENCODED_WORD.finditer(text):
+        between = text[position : word.start()]
+        if between and (not position or not between.isspace()):
+            pieces.append((None, between.encode()))
+        pieces.append(_word_content(*word.groups()))
+        position = word.end()
+    pieces.append((None, text[position:].encode()))
+    # Neighbours are decoded together, because senders split characters between words.
+    return "".join(
+        decode_text(b"".join(data for _, data in run), "utf-8" if charset is None else charset)
+        for charset, run in groupby(pieces, key=lambda piece: piece[0])
+    )
+
+
+def _word_content(charset: str, encoding: str, content: str) -> tuple[str, bytes]:
+    charset = charset.partition("*")[0].lower()  # RFC 2231 puts a language after the star.
+    if not content.isascii():
+        charset = "utf-8" if encoding in "qQ" else charset
+    if encoding in "bB":
+        return charset, decode_base64(content.encode())
+    data = binascii.a2b_qp(content.encode(), header=True)
+    return charset, data
+
+
+def header_text(value: str, charset: str) -> str:
+    return decode_words(decode_bytes(value, charset))
