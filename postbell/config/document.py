@@ -17,6 +17,9 @@ MAX_VALUES = 3_000_000
 """With aliases written out. A long text counts once per `_CHARACTERS_PER_VALUE`."""
 _CHARACTERS_PER_VALUE = 100
 
+NO_BREAK_SPACE = "\xa0"
+RETYPE_SPACES = "there is a no-break space here, as in text copied from a page; retype the spaces"
+
 _NULLS = frozenset(["", "~", "null", "Null", "NULL"])
 _QUOTE_IT = "if this is text, put it in 'single quotes'"
 
@@ -53,8 +56,11 @@ def _explain_syntax(error: yaml.MarkedYAMLError, content: bytes) -> str:
     if error.context and error.context_mark:
         text += f" ({error.context} from line {error.context_mark.line + 1})"
     line = error.problem_mark.line if error.problem_mark else 0
-    if any(re.match(rb" *\t", found) for found in content.splitlines()[line : line + 1]):
+    nearby = b"\n".join(content.splitlines()[max(line - 1, 0) : line + 1])
+    if re.search(rb"(?m)^ *\t", nearby):
         return f"{text}; indent with spaces, not tabs"
+    if NO_BREAK_SPACE.encode() in nearby:
+        return f"{text}; {RETYPE_SPACES}"
     return (
         f"{text}; check the indentation and the space after each colon, "
         "and put text with special characters in 'single quotes'"

@@ -7,7 +7,7 @@ from typing import Any, TypeVar, get_args
 from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
-from postbell.config.document import Section
+from postbell.config.document import NO_BREAK_SPACE, RETYPE_SPACES, Section
 from postbell.config.problems import KeyPath, Problems, closest
 from postbell.settings import Null, Settings
 
@@ -106,7 +106,9 @@ def _report_unknown_key(
     similar = _USUAL_SLIPS.get(word)
     if similar not in known:
         similar = None if problems.full else closest(word, known)
-    if similar == word:
+    if NO_BREAK_SPACE in key:
+        problems.add(line, path, RETYPE_SPACES)
+    elif similar == word:
         problems.add(line, (*path, word), "needs a colon and a space before its value")
     elif similar:
         problems.add(line, (*path, word), f"unknown key; did you mean `{similar}`?")

@@ -1,6 +1,7 @@
 """The webhook sink: many POSTs at once from one thread, on libcurl's multi interface."""
 
 import os
+import re
 import ssl
 import time
 from contextlib import closing
@@ -24,6 +25,7 @@ _LARGEST_RESPONSE = 1_000_000
 """Past this many bytes of a response's body, a new connection costs less than reading on."""
 _LONGEST_SELECT = 0.01
 """`select` sees neither libcurl's timers nor descriptors above 1023, so it must not sleep long."""
+_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d*)?", re.IGNORECASE)
 _DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": "Postbell"}
 
 
@@ -120,6 +122,8 @@ class WebhookSink(Sink[WebhookSettings]):
         request.setopt(pycurl.WRITEFUNCTION, len)
         request.setopt(pycurl.HEADERFUNCTION, request.response_headers.append)
         _trust(request, self.settings.ca_file)
+        if _LOOPBACK.fullmatch(self._address):
+            request.setopt(pycurl.PROXY, "")  # To a proxy, this address means another machine.
         return request
 
     def _verdict(self, request: _Request, code: int, reason: str) -> PostbellError | None:
@@ -147,8 +151,7 @@ def _trust(request: _Request, ca_file: Path | None) -> None:
     system = ssl.get_default_verify_paths()
     if file := ca_file or system.cafile:
         request.setopt(pycurl.CAINFO, os.fsencode(file))
-    # Given a folder too, libcurl parses the file again for every connection.
-    if not ca_file and system.capath and (not file or system.openssl_capath_env in os.environ):
+    if system.capath and not ca_file:
         request.setopt(pycurl.CAPATH, os.fsencode(system.capath))
     else:
         request.unsetopt(pycurl.CAPATH)

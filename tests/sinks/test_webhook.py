@@ -204,6 +204,15 @@ def test_an_endless_response_is_cut_off_and_its_status_counts(make_sink):
         thread.join()
 
 
+def test_loopback_is_not_sent_through_a_proxy(receiver, make_sink, monkeypatch):
+    with Receiver() as proxy:
+        monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{proxy.port}")
+        monkeypatch.setenv("no_proxy", "other.invalid")
+        assert send(make_sink(receiver.url), delivery("near")) is None
+        assert send(make_sink("http://app.invalid/hook"), delivery("far")) is None
+    assert (receiver.events, proxy.events) == ([{"event_id": "near"}], [{"event_id": "far"}])
+
+
 def test_errors_name_the_host_and_nothing_secret(receiver, make_sink):
     sink = make_sink(receiver.url.replace("//", "//hush:hush@") + "/hush?key=hush")
     errors = []
