@@ -18,7 +18,7 @@ is_installed() { [[ $(dpkg-query -W -f '${db:Status-Status}' "$1" 2>/dev/null) =
 
 # Runs as root. Debian starts and enables a server on install, but we only need its program.
 install_without_services() {
-  local policy=/usr/sbin/policy-rc.d services=() service
+  local policy=/usr/sbin/policy-rc.d services=() service output
   is_installed redis-server || services+=(redis-server)
   is_installed dovecot-core || services+=(dovecot)
   if [[ ! -e $policy ]]; then
@@ -31,7 +31,10 @@ install_without_services() {
   export DEBIAN_FRONTEND=noninteractive NEEDRESTART_SUSPEND=1 PATH=$PATH:/usr/sbin:/sbin
   # One broken third-party list fails the update, yet the install may well succeed.
   apt-get -qq update || true
-  apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@" >/dev/null || return
+  output=$(apt-get -qq -o DPkg::Lock::Timeout=300 install --no-install-recommends "$@" 2>&1) || {
+    echo "$output" >&2
+    return 1
+  }
 
   for service in "${services[@]}"; do
     if [[ -d /run/systemd/system ]]; then

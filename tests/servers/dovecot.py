@@ -75,7 +75,7 @@ ssl = yes
 auth_mechanisms = plain login
 auth_username_chars =
 auth_verbose = yes
-# Refusals still wait for Dovecot's half-second timer.
+# Dovecot 2.3 still holds a refusal for up to half a second.
 auth_failure_delay = 0
 mail_fsync = never
 mail_max_userip_connections = 0
