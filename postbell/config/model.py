@@ -80,7 +80,8 @@ class DatabaseSettings(Settings):
     aliases: ClassVar[dict[str, str]] = {"days": "retention_days"}
 
     db_path: ConfigPath | None = setting(
-        None, "Sets `data_dir` to a folder beside this file: `data/a.db` gives `data/a.postbell`."
+        None,
+        "Sets `data_dir` to a folder beside the database: `data/a.db` gives `data/a.postbell`.",
     )
     retention_days: float | None = setting(
         None, "Sets `retention`; 0 or less means `forever`.", allow_inf_nan=False, le=36500
