@@ -11,36 +11,44 @@ Mailbox = tuple[str, str]
 """An address, and a display name that may be empty."""
 
 _PLAIN = r"[\w.+-]++@[\w.-]++"
-_ONE_MAILBOX = re.compile(rf'(?:"([^"\\]*+)" ?|([^"\\<>(),:;@]*+))<({_PLAIN})>|({_PLAIN})')
-_QUOTED = r'"(?:[^"\\]++|\\.){0,1000}+"'
+_USUAL_MAILBOX = re.compile(
+    rf'(?:(?:"([^"\\]*+)" ?|([^"\\<>(),:;@]*+))<({_PLAIN})>|({_PLAIN}))(?:,\s*+|$)'
+)
+_QUOTED = r'"(?:[^"\\]++|\\.)*+"'
+# A backslash is always taken with its character, so that no text is scanned again and again.
 _TOKEN = re.compile(
-    rf"""(?P<space>\s++)
-    |(?P<encoded>=\?[^?\s]++\?[bBqQ]\?[^?<>]*+\?=)
+    rf"""(?P<encoded>=\?[^?\s]{{1,60}}\?[bBqQ]\?[^?<>]*+\?=)
     |(?P<quoted>{_QUOTED})
-    |<(?P<angle>(?:{_QUOTED}|[^<>])*+)(?:>|$)
-    |(?P<comment>\((?:[^()\\]++|\\.|\((?:[^()\\]++|\\.)*+\)){{0,100}}+\))
+    |<(?P<angle>(?:"[^"<]*+"|[^<>])*+)>
+    |(?P<comment>\((?:[^()\\]++|\\.|\((?:[^()\\]++|\\.)*+\))*+\))
     |(?P<separator>[,;:])
-    |(?P<word>(?:\[[\w:.]++\]|[^\s"<>(,;:])++|[("])""",
+    |(?P<gap>\s++|[<>"(])
+    |(?P<word>(?:\[[\w:.]++\]|\\[^,]|[^\s"<>(,;:])++)""",
     re.X,
 )
 _COMMENT = re.compile(r"\([^()]*+\)")
-_WORD = re.compile(rf"(?:{_QUOTED}|[^\s,;])++")
+_WORD = re.compile(rf"(?:{_QUOTED}|\\.|[^\s,;])++")
 _LOOSE_JOINT = re.compile(r" ?(@) ?| (\.) ?(?=\w)")
 
 
 def read_addresses(value: str) -> list[Mailbox]:
     """Groups are flattened, and entries without an address are left out."""
-    if simple := _ONE_MAILBOX.fullmatch(value):
-        return [(simple[3] or simple[4], _display_name(simple[1] or simple[2] or ""))]
-    # Some senders encode the whole field, addresses and all.
-    return list(_mailboxes(value if "@" in value else decode_words(value)))
+    mailboxes, position = [], 0
+    while usual := _USUAL_MAILBOX.match(value, position):
+        mailboxes.append((usual[3] or usual[4], _display_name(usual[1] or usual[2] or "")))
+        position = usual.end()
+    if rest := value[position:]:
+        # Some senders encode the whole field, addresses and all.
+        mailboxes.extend(_mailboxes(rest if "@" in value else decode_words(rest)))
+    return mailboxes
 
 
 def _mailboxes(value: str) -> Iterator[Mailbox]:
     phrase: list[str] = []  # The entry so far, as a name.
     spec: list[str] = []  # The same, as an address without angle brackets.
     comment = ""
-    for token in _TOKEN.finditer(value.rstrip(",") + " ,"):
+    has_group = ";" in value
+    for token in _TOKEN.finditer(value + " ,"):
         kind, text = token.lastgroup, token[0]
         if kind == "angle":
             if address := _address_in(_COMMENT.sub("", token["angle"])):
@@ -52,14 +60,17 @@ def _mailboxes(value: str) -> Iterator[Mailbox]:
             if address:
                 rest = written.replace(address, "", 1) if address in written else ""
                 yield address, _display_name(comment or rest.replace('"', "").strip("' "))
-            if address or text != ",":
+            if address or (has_group and text != ","):
                 phrase = []
             else:
-                phrase.append(text)  # The comma may belong to a name: `Doe, Jo <jo@x.org>`.
+                phrase.append(text)  # It may belong to a name: `Doe, Jo <jo@x.org>`.
             spec, comment = [], ""
         elif kind == "comment":
             comment = unescape(text[1:-1])
             phrase.append(text)
+        elif kind == "gap":
+            phrase.append(text if text == "(" else " ")
+            spec.append(" ")
         else:
             phrase.append(unescape(text[1:-1]) if kind == "quoted" else text)
             spec.append(text)

@@ -67,15 +67,15 @@ def is_auto_reply(fields: Fields, subject: str) -> bool:
 
 def read_bounce(fields: Fields, subject: str, parts: list[Part]) -> Bounce | None:
     """Who did not get a mail, and why. A notice of delay or of success is no bounce."""
-    reports = [part for part in parts if part.content_type.endswith("delivery-status")]
+    reports = [part.content for part in parts if part.content_type.endswith("delivery-status")]
     if reports:
-        entries = _report_entries(decode_text(reports[0].content[:_REPORT_LENGTH], ""))
-        if entries:
+        report = decode_text(b"\n\n".join(reports)[:_REPORT_LENGTH], "")
+        if entries := _report_entries(report):
             failures = _failures(entries)
             return _bounce(failures, None) if failures else None
 
     listed = fields.get("x-failed-recipients")
-    if not listed and not _is_failure_notice(fields, subject, has_report=bool(reports)):
+    if not listed and not (_is_from_mail_system(fields, parts) and _reports_failure(subject)):
         return None
     text = joined_text([part for part in parts if part.content_type == "text/plain"][:1])
     notice = _RETURNED_MAIL.split(text[:_REPORT_LENGTH], maxsplit=1)[0]
@@ -86,16 +86,19 @@ def read_bounce(fields: Fields, subject: str, parts: list[Part]) -> Bounce | Non
     return _bounce([Failure(address=a, status=status, diagnostic=None) for a in addresses], status)
 
 
-def _is_failure_notice(fields: Fields, subject: str, *, has_report: bool) -> bool:
-    is_from_system = (
-        has_report
-        or first(fields, "return-path") == "<>"
-        or _MAIL_SYSTEM.search(first(fields, "from").lower())
-    )
+def _is_from_mail_system(fields: Fields, parts: list[Part]) -> bool:
+    sender = first(fields, "from").lower()
+    if first(fields, "return-path") == "<>" or _MAIL_SYSTEM.search(sender):
+        return True
+    returns_mail = any(part.content_type.startswith("message/") for part in parts)
+    return returns_mail and "noreply" in sender.replace("-", "")
+
+
+def _reports_failure(subject: str) -> bool:
+    own_words = subject.partition(": ")[0] + ":"  # The returned mail's subject may follow.
     return bool(
-        is_from_system
-        and _FAILURE_SUBJECT.search(subject)
-        and not _NO_FAILURE_SUBJECT.search(subject.partition(": ")[0] + ":")
+        _FAILURE_SUBJECT.search(subject)
+        and not _NO_FAILURE_SUBJECT.search(own_words)
         and not _AUTO_REPLY_SUBJECT.match(subject)
     )
 

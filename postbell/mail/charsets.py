@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from contextlib import suppress
 from encodings.aliases import aliases
 from functools import lru_cache
 
@@ -44,6 +45,7 @@ _EXTRA_LABELS = {
     "utf_16": "unicode ucs2 iso10646ucs2",
 }
 _HIGH_BYTES = bytes(range(0x80, 0x100))
+_ESCAPED_WESTERN = dict(enumerate(_HIGH_BYTES.decode(_WESTERN, "replace"), 0xDC80))
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _NON_WESTERN = re.compile(rb"[\x80-\xff]{4}|(?:[\x80-\xff].){4}")
 
@@ -105,6 +107,14 @@ def decode_text(data: bytes, label: str) -> str:
     return _decode_strictly(data, codec or "ascii") or text
 
 
+def encode_text(text: str, label: str) -> bytes:
+    """Bytes that `decode_text` reads as this text, given this label."""
+    if not text.isascii() and (codec := _codec(label[:40])):
+        with suppress(UnicodeEncodeError):
+            return text.encode(codec)
+    return text.encode()
+
+
 def _decode_wide(data: bytes, codec: str) -> str:
     if codec == "utf_7" and not data.isascii():
         return decode_text(data, "")
@@ -120,6 +130,9 @@ def _decode_legacy(data: bytes, codec: str | None) -> str:
         return _decode_leniently(data, _guess(data))
     if codec == "cp950" and (text := _decode_strictly(data, codec, "big5hkscs")):
         return text
+    if codec == "utf_8" and not _NON_WESTERN.search(data):
+        # Western text, often with a footer in the other of the two charsets.
+        return data.decode("utf-8", "surrogateescape").translate(_ESCAPED_WESTERN)
     text = _decode_leniently(data, codec)
     damaged = text.count("\ufffd")
     intact = len(text) - len(text.encode("ascii", "ignore")) - damaged

@@ -5,7 +5,7 @@ import re
 from dataclasses import dataclass, field
 
 from postbell.mail.charsets import decode_text
-from postbell.mail.headers import decode_bytes, first
+from postbell.mail.headers import decode_bytes, first, header_text
 from postbell.mail.parameters import parameter_text, read_parameters
 from postbell.mail.parts import Part
 from postbell.mail.plain_text import unwrap_flowed
@@ -29,6 +29,8 @@ class Content:
     text: list[Part] = field(default_factory=list)
     html: list[Part] = field(default_factory=list)
     attachments: list[Attachment] = field(default_factory=list)
+    is_html_first: bool = False
+    """The HTML has no text version, and any text is an addition, such as a list's footer."""
 
 
 def sort_parts(parts: list[Part]) -> Content:
@@ -38,14 +40,20 @@ def sort_parts(parts: list[Part]) -> Content:
     named_html: list[Part] = []
     for part in parts:
         disposition = first(part.fields, "content-disposition")
+        if disposition.startswith("=?"):  # Some senders encode the whole field.
+            disposition = header_text(disposition, "").encode().decode("latin-1")
         filename = _filename(part, disposition, content.charset)
         kind = disposition.lstrip("\"' ").lower()
         is_attached = kind.startswith("attachment")
         is_body = not is_attached and part.content_type in ("text/plain", "text/html")
         if is_body and part.content_type == "text/plain":
             content.text.append(part)
+        elif is_body and filename:
+            named_html.append(part)
         elif is_body:
-            (named_html if filename else content.html).append(part)
+            content.html.append(part)
+            if not content.text and "multipart/alternative" not in part.parents:
+                content.is_html_first = True
         if filename or (part.content and not is_body):
             content_id = decode_bytes(first(part.fields, "content-id"), "").strip("<> ") or None
             inline = kind.startswith("inline") or (content_id is not None and not is_attached)

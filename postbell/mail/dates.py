@@ -7,7 +7,7 @@ from email.utils import parsedate_tz
 _LONGEST = 200
 _COMMENT = re.compile(r"\([^()]*\)?")
 _SPACED_COLON = re.compile(r" ?: ?")
-_OFFSET = re.compile(r"(?<=\d) ?(?:(?:GMT|UTC?) ?)?([+-])(\d\d?):?(\d\d)?(?: [A-Z]+)?$", re.I)
+_OFFSET = re.compile(r"(?<=:\d\d) ?(?:(?:GMT|UTC?) ?)?([+-])(\d\d?):?(\d\d)?(?: [A-Z]+)?$", re.I)
 _HALF_DAY = re.compile(r" (\d\d?)((?::\d\d){1,2}) ?([AP])M\b", re.I)
 _WEEKDAY = re.compile(r"^[^\d,]*,")
 _USUAL = re.compile(r"[A-Z][a-z]{2}, \d\d? [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d [+-]\d{4}")

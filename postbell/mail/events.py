@@ -25,6 +25,7 @@ MAX_SUMMARY = 1000
 MAX_REPEATED_BYTES = 20_000_000
 """For the header fields that one mail's attachment events repeat, in all."""
 
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _MESSAGE_ID = re.compile(r"<[^<>]++>")
 
 Data = dict[str, Any]
@@ -63,7 +64,7 @@ def mail_events(
             data=data | extra,
         )
 
-    summary = " ".join(data["subject"].split())[:MAX_SUMMARY]
+    summary = " ".join(_CONTROL.sub(" ", data["subject"]).split())[:MAX_SUMMARY]
     events = [event("message", "", data)]
     for number, attachment in enumerate(attachments, 1):
         events.append(event("attachment", f"-{number}", attachment))
@@ -152,10 +153,12 @@ def _body(content: Content, settings: MailSettings) -> tuple[str | None, str | N
     if settings.body == "none":
         return None, None, None
     text = joined_text(content.text)
-    html = joined_text(content.html) if settings.body == "full" or not text else ""
+    lacks_text = not text or content.is_html_first
+    html = joined_text(content.html) if settings.body == "full" or lacks_text else ""
     unread = None
-    if html and not text:
-        text, is_whole = html_to_text(html)
+    if html and lacks_text:
+        shown, is_whole = html_to_text(html)
+        text = f"{shown}\n{text}" if text else shown
         if not is_whole:
             unread = f"The text ends after {MAX_HTML_TOKENS:,} tags and texts of the HTML."
     return text, html if html and settings.body == "full" else None, unread

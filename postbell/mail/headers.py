@@ -4,7 +4,7 @@ import binascii
 import re
 from itertools import groupby
 
-from postbell.mail.charsets import decode_text
+from postbell.mail.charsets import decode_text, encode_text
 from postbell.mail.transfer import decode_base64
 
 Fields = dict[str, list[str]]
@@ -113,12 +113,10 @@ def decode_words(text: str) -> str:
 
 def _word_content(charset: str, encoding: str, content: str) -> tuple[str, bytes]:
     charset = charset.partition("*")[0].lower()  # RFC 2231 puts a language after the star.
-    if not content.isascii():
-        charset = "utf-8" if encoding in "qQ" else charset
     if encoding in "bB":
         return charset, decode_base64(content.encode())
-    data = binascii.a2b_qp(content.encode(), header=True)
-    return charset, data
+    # Unencoded characters within a word are text by now, and go back into the word's charset.
+    return charset, binascii.a2b_qp(encode_text(content, charset), header=True)
 
 
 def header_text(value: str, charset: str) -> str:

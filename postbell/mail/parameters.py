@@ -3,7 +3,7 @@
 import re
 from urllib.parse import unquote_to_bytes
 
-from postbell.mail.charsets import decode_text
+from postbell.mail.charsets import decode_text, encode_text
 from postbell.mail.headers import decode_words
 
 # A value may lack its quotes, hold stray ones, or run into the next parameter with no semicolon.
@@ -16,7 +16,7 @@ _PARAMETER = re.compile(
     re.X,
 )
 _QUOTED_PAIR = re.compile(r"\\(.)")
-_SECTION = re.compile(r"\*(?:([0-9]{1,6})(\*?))?")
+_SECTION = re.compile(r"\*([0-9]{1,6})(\*?)")
 
 
 def unescape(quoted: str) -> str:
@@ -35,15 +35,18 @@ def read_parameters(value: str) -> dict[str, str]:
 def parameter_text(parameters: dict[str, str], name: str) -> str:
     """One parameter, with RFC 2231 sections joined and either kind of encoding undone."""
     sections = sorted(
-        (int(section[1] or 0), section[1] is None or bool(section[2]), value)
+        (int(section[1]), bool(section[2]), value)
         for key, value in parameters.items()
         if key.startswith(name) and (section := _SECTION.fullmatch(key, len(name)))
     )
+    if whole := parameters.get(f"{name}*"):
+        sections = [(0, True, whole)]
     if not any(is_encoded for _, is_encoded, _ in sections):
         return decode_words("".join(value for *_, value in sections) or parameters.get(name, ""))
     charset, data = "", bytearray()
     for index, (_, is_encoded, value) in enumerate(sections):
         if index == 0 and is_encoded and value.count("'") >= 2:
             charset, _, value = value.split("'", 2)
-        data += unquote_to_bytes(value) if is_encoded else value.encode()
+        section_bytes = encode_text(value, charset)
+        data += unquote_to_bytes(section_bytes) if is_encoded else section_bytes
     return decode_words(decode_text(bytes(data), charset) or parameters.get(name, ""))

@@ -14,6 +14,7 @@ MAX_HEADER_BYTES = 4_000_000
 """For the mail's header block and those of its parts together."""
 MAX_FALSE_BOUNDARIES = 1_000_000
 
+_LONGEST_LINE = 1000
 _PADDING = re.compile(rb"(?:\xef\xbb\xbf|[\s\0])*+")
 _CONTENT_TYPE = re.compile(r"""["'\s]*+(?:\([^)]*+\)\s*+)?([\w.+-]++)\s*+/\s*+([\w.+-]++)""", re.A)
 _DELIMITER_END = re.compile(rb"(--)?[ \t\r]*+(?:\n|\Z)")
@@ -26,6 +27,8 @@ class Part:
     content_type: str
     parameters: dict[str, str]
     content: bytes
+    parents: tuple[str, ...]
+    """The types of the multiparts around it, outermost first."""
 
 
 class Structure:
@@ -35,53 +38,55 @@ class Structure:
         self.parts: list[Part] = []
         self.unread: str | None = None
         """Why some of the content is not in `parts`."""
-        self.header_bytes = 0
+        self._header_bytes = 0
         self._entities = 0
         self._false_boundaries = 0
         raw = _with_line_feeds(raw)
         padding = _PADDING.match(raw)
-        self.fields = self._read(raw, padding.end() if padding else 0, len(raw), "text/plain", 0)
+        self.fields = self._read(raw, padding.end() if padding else 0, len(raw), ())
 
-    def _read(self, raw: bytes, start: int, end: int, default_type: str, depth: int) -> Fields:
+    def _read(self, raw: bytes, start: int, end: int, parents: tuple[str, ...]) -> Fields:
         fields, start = self._read_header(raw, start, end)
         declared = first(fields, "content-type")
-        known = _CONTENT_TYPE.match(declared)
-        content_type = f"{known[1]}/{known[2]}".lower() if known else default_type
+        if known := _CONTENT_TYPE.match(declared):
+            content_type = f"{known[1]}/{known[2]}".lower()
+        elif parents[-1:] == ("multipart/digest",):
+            content_type = "message/rfc822"
+        else:
+            content_type = "text/plain"
         parameters = read_parameters(declared)
         encoding = first(fields, "content-transfer-encoding").lower()
 
         if content_type.startswith("multipart/"):
-            if depth == MAX_DEPTH:
+            if len(parents) == MAX_DEPTH:
                 self.unread = f"Parts nested more than {MAX_DEPTH} deep were not read."
                 return fields
-            boundary = _boundary(parameters)
-            inner_type = "message/rfc822" if content_type == "multipart/digest" else "text/plain"
-            if self._read_children(raw, start, end, boundary, inner_type, depth):
+            inner = (*parents, content_type)
+            if self._read_children(raw, start, end, _boundary(parameters), inner):
                 return fields
-            # The declared boundary never appears: the body is encoded, has another, or is text.
-            content = _content(raw[start:end], encoding, is_text=True)
-            other = _ANY_DELIMITER.search(content)
-            if other and self._read_children(
-                b"\n" + content, 1, len(content) + 1, other[1].rstrip(), inner_type, depth
-            ):
+            # The declared boundary never appears: the body has another one, or is just text.
+            other = _ANY_DELIMITER.search(raw, start, end)
+            if other and self._read_children(raw, start, end, other[1].rstrip(), inner):
                 return fields
             content_type = "text/plain"
-        else:
-            content = _content(raw[start:end], encoding, is_text=content_type.startswith("text/"))
-        self.parts.append(Part(fields, content_type, parameters, content))
+
+        content = raw[start:end]
+        if not (encoding == "base64" and content_type.startswith("text/") and is_prose(content)):
+            content = decode_transfer(content, encoding)
+        self.parts.append(Part(fields, content_type, parameters, content, parents))
         return fields
 
     def _read_header(self, raw: bytes, start: int, end: int) -> tuple[Fields, int]:
-        allowed = min(end, start + MAX_HEADER_BYTES - self.header_bytes)
+        allowed = min(end, start + MAX_HEADER_BYTES - self._header_bytes)
         header, body_start = split_header(raw, start, allowed)
-        self.header_bytes = min(MAX_HEADER_BYTES, self.header_bytes + body_start - start)
-        if body_start == allowed < end:
+        self._header_bytes = min(MAX_HEADER_BYTES, self._header_bytes + body_start - start)
+        if allowed < end and allowed - body_start < _LONGEST_LINE:
             self.unread = f"Reading stopped after {MAX_HEADER_BYTES:,} bytes of header fields."
             body_start = end
         return read_fields(header), body_start
 
     def _read_children(
-        self, raw: bytes, start: int, end: int, boundary: bytes, default_type: str, depth: int
+        self, raw: bytes, start: int, end: int, boundary: bytes, parents: tuple[str, ...]
     ) -> bool:
         """Read a multipart's parts, and say whether it has any."""
         found = False
@@ -91,7 +96,7 @@ class Structure:
             if self._entities > MAX_PARTS:
                 self.unread = f"Reading stopped after {MAX_PARTS:,} parts."
                 break
-            self._read(raw, part_start, part_end, default_type, depth + 1)
+            self._read(raw, part_start, part_end, parents)
         return found
 
     def _spans(
@@ -122,7 +127,7 @@ class Structure:
 
 def _with_line_feeds(raw: bytes) -> bytes:
     """Mend a mail whose lines end in a bare CR, or were converted to CRLF twice."""
-    first_return = raw.find(b"\r", 0, 1000)
+    first_return = raw.find(b"\r", 0, _LONGEST_LINE)
     if first_return < 0 or raw.startswith(b"\r\n", first_return):
         return raw
     if raw.startswith(b"\r\r\n", first_return):
@@ -136,9 +141,3 @@ def _with_line_feeds(raw: bytes) -> bytes:
 def _boundary(parameters: dict[str, str]) -> bytes:
     boundary = parameters.get("boundary") or parameter_text(parameters, "boundary")
     return boundary.encode("latin-1", "replace").rstrip()
-
-
-def _content(body: bytes, encoding: str, *, is_text: bool) -> bytes:
-    if is_text and encoding == "base64" and is_prose(body):
-        return body
-    return decode_transfer(body, encoding)

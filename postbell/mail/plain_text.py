@@ -1,11 +1,15 @@
 """Plain text from HTML, and from format=flowed."""
 
+import re
+
 from turbohtml import TokenType, tokenize
 
 MAX_HTML_TOKENS = 2_000_000
 MAX_FLOWED_LINES = 1_000_000
 
 _HIDDEN = {"iframe", "noembed", "noframes", "script", "style", "template", "title", "xml"}
+# Empty in XHTML, but in HTML they would hide all that follows.
+_SELF_CLOSED = re.compile(r"<(?:title|style|script)\b[^<>]*+(?<=/)>", re.I)
 _PARAGRAPHS = "blockquote dl h1 h2 h3 h4 h5 h6 hr ol p pre table ul"
 _LINES = "address article aside caption center dd div dt figure footer form header li section tr"
 _BREAKS = dict.fromkeys(_PARAGRAPHS.split(), 2) | dict.fromkeys(_LINES.split(), 1)
@@ -20,7 +24,7 @@ def html_to_text(html: str) -> tuple[str, bool]:
     hidden_by = None
     is_preformatted = needs_space = False
     breaks = 0
-    for count, token in enumerate(tokenize(html)):
+    for count, token in enumerate(tokenize(_SELF_CLOSED.sub("", html))):
         if count == MAX_HTML_TOKENS:
             return "".join(pieces), False
         tag = token.tag

@@ -3,11 +3,13 @@
 import binascii
 import io
 import re
+from contextlib import suppress
 
 import pybase64
 
 _URL_SAFE = bytes.maketrans(b"-_", b"+/")
 _NOT_BASE64 = bytes(byte for byte in range(256) if not re.match(rb"[A-Za-z0-9+/=]", bytes([byte])))
+_CLEAN_ENDING = re.compile(rb"[A-Za-z0-9+/\r\n]*+[=\s]*+")
 _BASE64_RUN = re.compile(rb"[^=]{2,}")
 # Mailing lists append their footer to an encoded body.
 _FOOTER = re.compile(rb"(?:=\r?\n|\n\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|\n-- ?\r?$", re.M)
@@ -21,7 +23,7 @@ def decode_transfer(body: bytes, encoding: str) -> bytes:
     if "base64" in encoding:
         return decode_base64(body)
     if "quoted" in encoding:
-        return binascii.a2b_qp(_PADDED_SOFT_BREAK.sub(b"=", body))
+        return _decode_quoted_printable(body)
     if "uue" in encoding:
         return _decode_uu(body)
     return body
@@ -32,11 +34,21 @@ def is_prose(body: bytes) -> bool:
     return _PROSE.match(body) is not None
 
 
+def _decode_quoted_printable(body: bytes) -> bytes:
+    decoded = binascii.a2b_qp(body)
+    # Looked for in the result, where equals signs are few and the search is quick.
+    if _PADDED_SOFT_BREAK.search(decoded):
+        return binascii.a2b_qp(_PADDED_SOFT_BREAK.sub(b"=", body))
+    return decoded
+
+
 def decode_base64(body: bytes) -> bytes:
-    try:
-        return pybase64.b64decode(body, ignorechars=b"\r\n")
-    except binascii.Error:
-        return _salvage_base64(body.strip())
+    # The lenient decoder is ten times as fast as the strict one, but reads on after padding.
+    is_plain = not (b"-" in body or b"_" in body or 0 <= body.find(b"=") < len(body) - 100)
+    if is_plain and _CLEAN_ENDING.fullmatch(body[-100:]):
+        with suppress(binascii.Error):
+            return pybase64.b64decode(body)
+    return _salvage_base64(body.strip())
 
 
 def _salvage_base64(body: bytes) -> bytes:

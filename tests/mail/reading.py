@@ -6,7 +6,7 @@ from postbell.mail.events import mail_events
 from postbell.mail.settings import MailSettings
 
 
-def events_of(raw, *, omitted=None, received_at=None, **settings):
+def events_of(raw, /, *, omitted=None, received_at=None, **settings):
     return mail_events(
         raw.encode() if isinstance(raw, str) else raw,
         MailSettings(type="imap", **settings),
@@ -19,7 +19,7 @@ def events_of(raw, *, omitted=None, received_at=None, **settings):
     )
 
 
-def read(raw, **settings):
+def read(raw, /, **settings):
     """The mail event's data, as a sink receives it."""
     return msgspec.json.decode(msgspec.json.encode(events_of(raw, **settings)[0].data))
 
