@@ -1,0 +1,102 @@
+"""docker-compose.yml, checked without a Docker engine."""
+
+import base64
+import contextlib
+import http.client
+import os
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+import yaml
+
+from tests.servers.deployment import POSTBELL, WEBHOOK_SECRET
+from tests.servers.receiver import Receiver
+from tests.servers.support import free_port, is_listening, make_mail, running, wait_until
+
+ROOT = Path(__file__).parents[2]
+SERVICES = yaml.safe_load((ROOT / "docker-compose.yml").read_text())["services"]
+TOKEN = "a-token-for-the-compose-test"
+
+
+def find_compose():
+    for command in (["docker", "compose"], ["docker-compose"]):
+        probe = [*command, "version"]
+        if shutil.which(command[0]) and subprocess.run(probe, capture_output=True).returncode == 0:
+            return command
+    pytest.skip("Docker Compose is not installed")
+
+
+def mounted_config(service):
+    [volume] = service["volumes"]
+    return yaml.safe_load((ROOT / volume.split(":")[0]).read_text())
+
+
+def flower_status(port, password):
+    credentials = base64.b64encode(f"postbell:{password}".encode()).decode()
+    headers = {"Authorization": f"Basic {credentials}"} if password else {}
+    with contextlib.closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as flower:
+        flower.request("GET", "/api/tasks", headers=headers)
+        with flower.getresponse() as response:
+            return response.status
+
+
+def test_compose_accepts_the_file_and_passes_on_dot_env(tmp_path):
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    (tmp_path / ".env").write_text("IMAP_HOST=imap.example.org\n")
+    output = subprocess.check_output([*find_compose(), "config"], cwd=tmp_path)
+    worker = yaml.safe_load(output)["services"]["worker"]
+    assert worker["environment"]["IMAP_HOST"] == "imap.example.org"
+
+
+def test_only_flower_is_published_and_only_on_loopback():
+    port = mounted_config(SERVICES["flower"])["flower"]["port"]
+    published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
+    assert published == {"flower": [f"127.0.0.1:{port}:{port}"]}
+
+
+def test_its_commands_deliver_mail_as_plain_processes(dovecot, user, tmp_path):
+    redis_port, flower_port = free_port(), free_port()
+    dovecot.deliver(user, [make_mail("Through the fleet")])
+
+    def start(name, command, **options):
+        log = tmp_path / f"{name}.log"
+        return stack.enter_context(running(command, log, cwd=tmp_path, **options))
+
+    with Receiver() as receiver, contextlib.ExitStack() as stack:
+        dot_env = {
+            "IMAP_HOST": "localhost",
+            "IMAP_USERNAME": user,
+            "IMAP_PASSWORD": dovecot.password,
+            "WEBHOOK_URL": receiver.url,
+            "WEBHOOK_SECRET": WEBHOOK_SECRET,
+            "POSTBELL_KEY": "a key of more than thirty-two characters",
+            "POSTBELL_TOKEN": TOKEN,
+        }
+        # Only addresses differ from the containers' config.
+        config = mounted_config(SERVICES["worker"])
+        config["redis"] = config["redis"].replace("redis:6379", f"127.0.0.1:{redis_port}")
+        config["flower"] = {"host": "127.0.0.1", "port": flower_port}
+        config["sources"]["mail"] |= {"port": dovecot.tls_port, "ca_file": dovecot.ca_file}
+        (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
+
+        address = ["--bind", "127.0.0.1", "--port", str(redis_port)]
+        start("redis", SERVICES["redis"]["command"] + address)
+        wait_until(lambda: is_listening(redis_port))
+        roles = []
+        # Two workers, as with `--scale worker=2`.
+        for index, name in enumerate([*sorted(SERVICES.keys() - {"redis"}), "worker"]):
+            service = SERVICES[name]
+            environment = {"PATH": os.defpath} | {
+                key: dot_env[key] for key in service["environment"]
+            }
+            roles.append(start(f"{name}-{index}", [POSTBELL, *service["command"]], env=environment))
+
+        [event] = wait_until(lambda: receiver.events, timeout=90)
+        assert event["data"]["subject"] == "Through the fleet"
+        wait_until(lambda: is_listening(flower_port), timeout=60)
+        assert flower_status(flower_port, None) == 401
+        assert flower_status(flower_port, "a-wrong-token") == 401
+        assert flower_status(flower_port, TOKEN) == 200
+        assert [role.poll() for role in roles] == [None] * len(roles)
