@@ -1,0 +1,127 @@
+"""Turns, leases and wake-ups of jobs. A job is a source to poll or a sink to drain."""
+
+import secrets
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal
+
+import msgspec
+
+from postbell.errors import PostbellError
+from postbell.store import keys
+from postbell.store.client import Store
+
+LEASE_SECONDS = 10
+MOST_RECEIPTS = 2000
+"""How many receipts one poll is handed."""
+
+Kind = Literal["source", "sink"]
+KINDS: tuple[Kind, ...] = ("source", "sink")
+Fields = Mapping[str, str | int | float | bytes | None]
+"""Changes to a job's hash. None deletes a field."""
+
+
+class LeaseLost(PostbellError):
+    """The turn is over: its lease ran out, and another worker may have the job."""
+
+
+class Lease(msgspec.Struct, frozen=True):
+    kind: Kind
+    name: str
+    token: str = msgspec.field(default_factory=secrets.token_hex)
+
+
+class Turn(msgspec.Struct):
+    """A job as it stood when its lease was taken."""
+
+    job: dict[str, str]
+    cursor: str = ""
+    receipts: Sequence[str] = ()
+    routes_revision: int = 0
+
+
+class Room(msgspec.Struct):
+    """What a paused source waits for: `bytes` of room for events to these `sinks`."""
+
+    sinks: Sequence[str] = ()
+    bytes: int = 0
+
+
+def job_key(kind: Kind, name: str) -> str:
+    return (keys.SOURCE if kind == "source" else keys.SINK) + name
+
+
+def _milliseconds(seconds: float) -> int:
+    return max(0, round(seconds * 1000))
+
+
+def begin_turn(store: Store, lease: Lease, queue: str, account: str | None = None) -> Turn | None:
+    """Take the lease. None means that the job is busy, held back or not for this queue."""
+    result = store.run(
+        "begin_turn",
+        lease=lease,
+        lease_ms=LEASE_SECONDS * 1000,
+        queue=queue,
+        account=account,
+        most_receipts=MOST_RECEIPTS,
+    )
+    if "job" not in result:
+        return None
+    del result["wakeups"]
+    return Turn(**result)
+
+
+def end_turn(
+    store: Store,
+    lease: Lease,
+    fields: Fields | None = None,
+    *,
+    delay: float | None,
+    hold: float = 0,
+    pause: Room | None = None,
+    finished: bool = False,
+) -> None:
+    """Give up the lease. The next turn comes after `delay` or a wake-up, never within `hold`."""
+    store.run(
+        "end_turn",
+        lease=lease,
+        fields=fields or {},
+        delay_ms=None if delay is None else _milliseconds(max(delay, hold)),
+        hold_ms=_milliseconds(hold),
+        pause=pause,
+        finished=finished,
+    )
+
+
+def renew_leases(store: Store, leases: Sequence[Lease]) -> list[bool]:
+    return list(store.run("renew_leases", leases=leases, lease_ms=LEASE_SECONDS * 1000)["renewed"])
+
+
+def wake_source(store: Store, name: str, *, manual: bool) -> None:
+    """Ask for a poll; during one, for another after it. Only `manual` cuts a back-off short."""
+    store.run("wake_source", name=name, manual=manual)
+
+
+def wake_due(store: Store) -> bool:
+    """Wake the jobs that are due. True if more are."""
+    return bool(store.run("wake_due", most=1000)["more"])
+
+
+def count_waiting(store: Store, queue: str) -> int:
+    return int(store.redis.zcard(keys.WAITING + queue))
+
+
+def longest_waiting(store: Store, queue: str, count: int) -> list[tuple[str, int]]:
+    """The names that have waited longest for a worker, each with its wake-up's time."""
+    found = store.redis.zrange(keys.WAITING + queue, 0, count - 1, withscores=True)
+    return [(name.decode(), int(sent)) for name, sent in found]
+
+
+def resend_wakeups(store: Store, queue: str, lost: Sequence[tuple[str, int]]) -> None:
+    kind = "sink" if queue == "deliver" else "source"
+    store.run("resend_wakeups", kind=kind, queue=queue, lost=lost)
+
+
+def read_job(store: Store, kind: Kind, name: str, *fields: str) -> dict[str, Any]:
+    """The fields as text; absent ones are None."""
+    values = store.redis.hmget(job_key(kind, name), fields)
+    return {field: value and value.decode() for field, value in zip(fields, values, strict=True)}

@@ -1,0 +1,40 @@
+"""Every Redis key name. The Lua scripts get this table as `K`.
+
+A name that ends in a colon is completed by what its comment starts with. Names from the config
+always come last, so no two keys can collide.
+"""
+
+STORE = "postbell:store"  # hash: format, key check, counters, limits
+NODES = "postbell:nodes"  # hash: node -> its sources, sinks and limits
+NODE_EXPIRY = "postbell:node-expiry"  # zset: node -> when it counts as gone
+ROUTES = "postbell:routes"  # hash: sink -> Route
+
+# Sources and sinks are both jobs; their kind is "source" or "sink".
+NAMES = "postbell:names:"  # kind; set, removed jobs included
+SOURCE = "postbell:source:"  # source; hash: state, counters, a cursor per account
+SINK = "postbell:sink:"  # sink; hash: state, counters, health
+LEASE = "postbell:lease:"  # kind:name; the holder's token
+DUE = "postbell:due:"  # kind; zset: name -> next turn, or the end of its lease
+WAITING = "postbell:waiting:"  # Celery queue; zset: name -> when its wake-up was sent
+PAUSED = "postbell:paused"  # hash: source -> the room that it waits for
+PROGRESS = "postbell:progress"  # hash: source -> [done, total] of its backfill
+
+KNOWN = "postbell:known:"  # period:source; set of event_id hashes
+SNAPSHOTS = "postbell:snapshots:"  # account:source; hash
+ACCEPTED = "postbell:accepted:"  # account:source; set of receipts that the source has yet to act on
+
+EVENTS = "postbell:events"  # hash: id -> compressed event
+LOG = "postbell:log"  # stream: id -> time, size, source, type
+OWED = "postbell:owed"  # hash: id -> number of queues that hold it
+HISTORY = "postbell:history"  # zset of the ids that no queue holds
+RECEIPTS = "postbell:receipts"  # hash: receipt number -> deliveries still missing, and its owner
+
+# A sink's queue holds refs (see shared/queues.lua), each in one of the next five keys.
+READY = "postbell:ready:"  # sink; zset: the oldest ref of each entity -> rank
+FOLLOWERS = "postbell:followers:"  # sink; hash: ref -> the next ref of its entity
+SUSPECT = "postbell:suspect:"  # sink; zset: ref -> number of its failed attempt
+RETRYING = "postbell:retrying:"  # sink; zset: ref -> time of its next attempt
+DEAD = "postbell:dead:"  # sink; set
+TAILS = "postbell:tails:"  # sink; hash: entity -> its newest ref
+FLOWS = "postbell:flows:"  # sink; hash: flow -> its highest rank
+FAILURES = "postbell:failures:"  # sink; hash: ref -> Failure

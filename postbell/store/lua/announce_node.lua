@@ -1,0 +1,72 @@
+-- Note that a node lives, and make the jobs and routes those of all living nodes together.
+-- The node that started last wins where two configure one name, and counts even while it is
+-- down: an older config that outlives it must not remove its new sinks.
+-- Args: node, node_ms, manifest (absent in a heartbeat), starting.
+-- Result: `unknown` if a heartbeat needs the manifest; else `missed`, for each sink that is new
+--   or back, the [first, last] ids stored without it.
+
+local expiry = tonumber(call('ZSCORE', K.NODE_EXPIRY, args.node))
+if not expiry and not args.manifest then return {unknown = true} end
+if expiry and expiry < now and not args.starting then
+  -- Redis itself may have been away, so the others get time to report too.
+  for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, 0, -1)) do
+    call('ZADD', K.NODE_EXPIRY, now + args.node_ms, node)
+  end
+end
+call('ZADD', K.NODE_EXPIRY, now + args.node_ms, args.node)
+if args.manifest then call('HSET', K.NODES, args.node, args.manifest) end
+if args.starting then call('HSET', K.STORE, 'newest_node', args.node) end
+local newest, gone = call('HGET', K.STORE, 'newest_node'), {}
+for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, '-inf', now, 'BYSCORE')) do
+  if node ~= newest then append(gone, node) end
+end
+if #gone == 0 and not args.manifest then return end
+call_many('ZREM', K.NODE_EXPIRY, gone)
+call_many('HDEL', K.NODES, gone)
+
+local manifests = {}
+for i, text in ipairs(call('HVALS', K.NODES)) do manifests[i] = cjson.decode(text) end
+table.sort(manifests, function(a, b) return a.started < b.started end)
+local wanted = {source = {}, sink = {}}
+for _, manifest in ipairs(manifests) do
+  for kind, jobs in pairs(wanted) do
+    for name, job in pairs(manifest[kind]) do jobs[name] = job end
+  end
+end
+set_fields(K.STORE, manifests[#manifests].limits)
+
+local last_id, missed = number_at(K.STORE, 'last_id'), {}
+for kind, jobs in pairs(wanted) do
+  for _, name in ipairs(call('SMEMBERS', K.NAMES .. kind)) do
+    if not jobs[name] then retire(kind, name) end
+  end
+end
+
+call('HINCRBY', K.STORE, 'routes_revision', 1)
+for name, sink in pairs(wanted.sink) do
+  local job = K.SINK .. name
+  local absent_since = tonumber(call('HGET', job, 'removed'))
+  if call('SADD', K.NAMES .. 'sink', name) == 1 then
+    call('HSET', job, 'state', 'ok')
+    absent_since = 0
+  end
+  if absent_since and absent_since < last_id then missed[name] = {absent_since + 1, last_id} end
+  call('HSET', K.ROUTES, name, sink.route)
+  set_fields(job, {removed = cjson.null, ordered = sink.ordered and 1 or cjson.null})
+  if (args.starting or absent_since) and number_at(job, 'backlog') > 0 then retry_sink_now(name) end
+end
+
+for name, fingerprint in pairs(wanted.source) do
+  local job = K.SOURCE .. name
+  if call('SADD', K.NAMES .. 'source', name) == 1 then
+    call('HSET', job, 'state', 'starting', 'id', call('HINCRBY', K.STORE, 'last_source_id', 1))
+  end
+  local back = call('HDEL', job, 'removed') == 1
+  local changed = call('HGET', job, 'fingerprint') ~= fingerprint
+  if changed then call('HSET', job, 'fingerprint', fingerprint) end
+  -- Fingerprints leave secrets out, so any start may bring a corrected password.
+  if back or changed or (args.starting and number_at(job, 'failures') > 0) then
+    make_due('source', name, now)
+  end
+end
+return {missed = missed}

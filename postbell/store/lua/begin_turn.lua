@@ -1,0 +1,26 @@
+-- Take a job's lease, if it is free and the job may run.
+-- Args: lease, lease_ms, queue (the wake-up's), account (sources only).
+-- Result: `job` (its fields), `cursor`, `receipts` and `routes_revision`; nothing if refused.
+
+local kind, name = args.lease.kind, args.lease.name
+local key = job_key(kind, name)
+stop_waiting(kind, name)
+if not may_start(kind, name) then return end
+if args.queue == 'poll' and call('HGET', key, 'slow') then return send_wakeup(kind, name) end
+
+extend(args.lease)
+call('HINCRBY', key, 'turns', 1)
+local fields, job = call('HGETALL', key), {}
+for i = 1, #fields, 2 do
+  if not string.find(fields[i], '^cursor:') then job[fields[i]] = fields[i + 1] end
+end
+call('HDEL', key, 'again', 'probe_now')
+if kind == 'sink' then return {job = job} end
+
+call('HDEL', K.PAUSED, name)
+return {
+  job = job,
+  cursor = call('HGET', key, 'cursor:' .. args.account) or '',
+  receipts = call('SRANDMEMBER', K.ACCEPTED .. args.account .. ':' .. name, args.most_receipts),
+  routes_revision = number_at(K.STORE, 'routes_revision'),
+}

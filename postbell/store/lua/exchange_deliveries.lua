@@ -1,0 +1,111 @@
+-- Record how a sink's deliveries ended, then list what it should send next.
+-- Args: lease, fields, results ([ref] if delivered, else [ref, Failure, fate, score]),
+--   most (0: list nothing), ordered, down, probe, last_success, time (the caller's, in seconds).
+-- Result: `refs` in sending order, their `failures`, `next_retry`, `backlog`, `others_wait`;
+--   or `refused` if the lease was lost.
+
+if not holds(args.lease) then return {refused = 'lease'} end
+local sink = args.lease.name
+local job, ready = K.SINK .. sink, K.READY .. sink
+local suspect, retrying = K.SUSPECT .. sink, K.RETRYING .. sink
+
+local any_failures = call('EXISTS', K.FAILURES .. sink) == 1
+for _, result in ipairs(args.results) do
+  local ref, failure, fate, score = unpack(result)
+  if withdraw(sink, ref) then
+    local event = parse_ref(ref)
+    if not failure then
+      leave_backlog(sink, ref, event)
+      stop_owing(sink, event)
+      count_for_receipt(event.receipt)
+      count(job, 'delivered', 1)
+      if any_failures then call('HDEL', K.FAILURES .. sink, ref) end
+    else
+      call('HSET', K.FAILURES .. sink, ref, failure)
+      any_failures = true
+      if fate == 'dead' then
+        leave_backlog(sink, ref, event)
+        close_receipt(event.receipt)
+        call('SADD', K.DEAD .. sink, ref)
+      elseif fate == 'holding' then
+        make_ready(sink, ref)
+      else
+        call('ZADD', fate == 'suspect' and suspect or retrying, score, ref)
+      end
+    end
+  end
+end
+set_fields(job, args.fields)
+write_counts()
+
+local refs = {}
+
+local function add(found)
+  for _, ref in ipairs(found) do refs[#refs + 1] = ref end
+end
+
+local function add_scored_below(key, score, most)
+  add(call('ZRANGE', key, '-inf', score, 'BYSCORE', 'LIMIT', 0, most))
+end
+
+-- Add the refs chained behind `level`, each after the one that it follows.
+local function add_followers(level, below_rank)
+  while #level > 0 and #refs < 2 * args.most do
+    local followers = call('HMGET', K.FOLLOWERS .. sink, unpack(level))
+    level = {}
+    for _, ref in ipairs(followers) do
+      if ref and parse_ref(ref).rank < below_rank then level[#level + 1] = ref end
+    end
+    add(level)
+  end
+end
+
+local function list_in_order()
+  -- Refs set aside while the sink had a higher concurrency rejoin the line.
+  for _, key in ipairs({suspect, retrying}) do
+    for _, ref in ipairs(call('ZRANGE', key, 0, -1)) do make_ready(sink, ref) end
+    call('DEL', key)
+  end
+  local first = call('ZRANGE', ready, 0, 0)[1]
+  if not first then return end
+  local below_rank = parse_ref(first).rank + args.most
+  add_scored_below(ready, below_rank - 1, args.most)
+  add_followers({unpack(refs)}, below_rank)
+  local ranks = {}
+  for _, ref in ipairs(refs) do ranks[ref] = parse_ref(ref).rank end
+  table.sort(refs, function(a, b) return ranks[a] < ranks[b] end)
+end
+
+-- Probes come from both ends, so that a run of bad events cannot pass for an outage.
+local function list_probes()
+  add_scored_below(suspect, '+inf', 1)
+  if call('ZCARD', ready) > 1 then add(call('ZRANGE', ready, -1, -1)) end
+  add(call('ZRANGE', ready, 0, 0))
+  add_scored_below(retrying, args.time, 1)
+end
+
+local function list_all()
+  add_scored_below(suspect, args.probe and '+inf' or args.last_success, args.most)
+  add_scored_below(retrying, args.time, args.most)
+  local heads = call('ZRANGE', ready, 0, args.most - 1)
+  add(heads)
+  add_followers(heads, math.huge)
+end
+
+if args.most > 0 then
+  call('HDEL', job, 'again')
+  if args.ordered then list_in_order() elseif args.down then list_probes() else list_all() end
+end
+local failures = {}
+if any_failures and #refs > 0 then
+  for i, failure in ipairs(call('HMGET', K.FAILURES .. sink, unpack(refs))) do
+    if failure then failures[refs[i]] = failure end
+  end
+end
+return {
+  refs = refs,
+  failures = failures,
+  next_retry = tonumber(call('ZRANGE', retrying, 0, 0, 'WITHSCORES')[2]),
+  backlog = number_at(job, 'backlog'),
+  others_wait = call('EXISTS', K.WAITING .. 'deliver') == 1,
+}

@@ -1,0 +1,11 @@
+-- Mark a job as removed, unless a living node's config names it.
+-- Args: kind, name.  Result: `retired`.
+
+for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, now, '+inf', 'BYSCORE')) do
+  if cjson.decode(call('HGET', K.NODES, node))[args.kind][args.name] then
+    return {retired = false}
+  end
+end
+retire(args.kind, args.name)
+call('HINCRBY', K.STORE, 'routes_revision', 1)
+return {retired = true}

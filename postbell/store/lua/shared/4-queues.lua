@@ -1,0 +1,123 @@
+-- A sink's queue. It holds refs: "id:rank:size:entity:receipt:mark", the last three optional.
+--
+-- Only the oldest ref of an entity is ready; the others are chained behind it. So any ready ref
+-- may be sent, fail or wait without regard to the rest.
+--
+-- Ready refs go out by rank. A flow (a source's backfill, its new events, a replay) counts up
+-- from the rank being served, so flows take turns and a backfill delays no other event.
+
+local function parse_ref(ref)
+  local id, rank, size, entity, receipt = string.match(ref, '^(%d+):(%d+):(%d+):(%x*):(%d*):')
+  return {id = id, rank = tonumber(rank), size = tonumber(size), entity = entity, receipt = receipt}
+end
+
+-- Queue events, each {id, size, entity, receipt}, and wake the sink. The caller counts them as owed.
+local function enqueue(sink, flow, events, mark)
+  local job = K.SINK .. sink
+  local top = number_at(job, 'top_rank')
+  local rank = top
+  if not call('HGET', job, 'ordered') then
+    local serving = tonumber(call('ZRANGE', K.READY .. sink, 0, 0, 'WITHSCORES')[2]) or top
+    rank = math.max(serving, number_at(K.FLOWS .. sink, flow))
+  end
+  local ready, followers, tails, new_tails = {}, {}, {}, {}
+  for _, event in ipairs(events) do
+    rank = rank + 1
+    local entity = event.entity
+    local previous = entity ~= '' and (tails[entity] or call('HGET', K.TAILS .. sink, entity))
+    local own_rank = previous and math.max(rank, parse_ref(previous).rank + 1) or rank
+    local ref = table.concat({event.id, own_rank, event.size, entity, event.receipt, mark}, ':')
+    if previous then append(followers, previous, ref) else append(ready, own_rank, ref) end
+    if entity ~= '' then tails[entity] = ref end
+    top = math.max(top, own_rank)
+    count(job, 'bytes', event.size)
+  end
+  for entity, ref in pairs(tails) do append(new_tails, entity, ref) end
+  call_many('ZADD', K.READY .. sink, ready)
+  call_many('HSET', K.FOLLOWERS .. sink, followers)
+  call_many('HSET', K.TAILS .. sink, new_tails)
+  call('HSET', K.FLOWS .. sink, flow, rank)
+  call('HSET', job, 'top_rank', top)
+  count(job, 'backlog', #events)
+  wake('sink', sink)
+end
+
+-- Take a ref out of whichever set it waits in. False if it is gone already.
+local function withdraw(sink, ref)
+  return call('ZREM', K.READY .. sink, ref) == 1
+    or call('ZREM', K.SUSPECT .. sink, ref) == 1
+    or call('ZREM', K.RETRYING .. sink, ref) == 1
+end
+
+local function make_ready(sink, ref)
+  call('ZADD', K.READY .. sink, parse_ref(ref).rank, ref)
+end
+
+-- A withdrawn ref leaves the backlog, and the next of its entity becomes ready.
+local function leave_backlog(sink, ref, event)
+  count(K.SINK .. sink, 'backlog', -1)
+  if event.entity == '' then return end
+  local follower = call('HGET', K.FOLLOWERS .. sink, ref)
+  if follower then
+    call('HDEL', K.FOLLOWERS .. sink, ref)
+    make_ready(sink, follower)
+  else
+    call('HDEL', K.TAILS .. sink, event.entity)
+  end
+end
+
+local function owe(event)
+  if call('HINCRBY', K.OWED, event.id, 1) == 1 then
+    call('ZREM', K.HISTORY, event.id)
+    count(K.STORE, 'owed_bytes', event.size)
+  end
+end
+
+local function stop_owing(sink, event)
+  count(K.SINK .. sink, 'bytes', -event.size)
+  if call('HGET', K.OWED, event.id) == '1' then
+    call('HDEL', K.OWED, event.id)
+    call('ZADD', K.HISTORY, event.id, event.id)
+    count(K.STORE, 'owed_bytes', -event.size)
+  else
+    call('HINCRBY', K.OWED, event.id, -1)
+  end
+end
+
+local function close_receipt(number)
+  if number ~= '' then call('HDEL', K.RECEIPTS, number, 'owner:' .. number) end
+end
+
+local function count_for_receipt(number)
+  local owner = number ~= '' and call('HGET', K.RECEIPTS, 'owner:' .. number)
+  if not owner or call('HINCRBY', K.RECEIPTS, number, -1) > 0 then return end
+  close_receipt(number)
+  local source, account, receipt = unpack(cjson.decode(owner))
+  if call('HEXISTS', K.SOURCE .. source, 'cursor:' .. account) == 1 then
+    call('SADD', K.ACCEPTED .. account .. ':' .. source, receipt)
+    notify_source(source)
+  end
+end
+
+-- Remove a ref that was not delivered, dead or not. Returns its event, unless it was gone.
+local function discard(sink, ref)
+  local event = parse_ref(ref)
+  if withdraw(sink, ref) then
+    leave_backlog(sink, ref, event)
+  elseif call('SREM', K.DEAD .. sink, ref) == 0 then
+    return nil
+  end
+  call('HDEL', K.FAILURES .. sink, ref)
+  close_receipt(event.receipt)
+  event.receipt = ''
+  stop_owing(sink, event)
+  return event
+end
+
+-- Queue stored events again. The mark reaches the receiver in `meta`.
+local function requeue(sink, events, mark)
+  if #events == 0 then return end
+  for _, event in ipairs(events) do owe(event) end
+  -- The number keeps the refs of two replays of one event apart.
+  enqueue(sink, 'again', events, mark .. ':' .. call('HINCRBY', K.STORE, 'requeues', 1))
+end

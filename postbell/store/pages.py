@@ -1,0 +1,119 @@
+"""The one commit that stores a source's page, and reading back the snapshots that it saved."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+import msgspec
+
+from postbell.errors import PostbellError
+from postbell.sources.base import Page
+from postbell.store import keys
+from postbell.store.client import Store
+from postbell.store.encoding import Origin, encode_event, short_hash
+from postbell.store.jobs import Fields, Lease, LeaseLost, Room
+from postbell.store.routes import Destination, Routes, load_routes
+
+
+class NoRoom(PostbellError):
+    """The source has to pause. Nothing of its page was stored."""
+
+    def __init__(self, reason: str, room: Room) -> None:
+        super().__init__(reason)
+        self.room = room
+
+
+class Committed(msgspec.Struct):
+    stored: int
+    others_wait: bool
+    """Whether another poll waits for a slot."""
+
+
+class PageWriter(msgspec.Struct):
+    """Commits the pages of one turn."""
+
+    store: Store
+    lease: Lease
+    queue: str
+    origin: Origin
+    account: str
+    cursor: str
+    routes: Routes
+
+    def require_a_sink(self) -> None:
+        if not self.routes.by_sink:
+            raise NoRoom("There is no sink yet; add one under `sinks`.", Room())
+
+    def commit(self, page: Page, fields: Fields, *, counted: bool = True) -> Committed:
+        """Store the page and the `fields` of its job, or raise `NoRoom` or `LeaseLost`."""
+        created_at = datetime.now(UTC)
+        bodies = [encode_event(event, self.origin, created_at) for event in page.events]
+        cursor = msgspec.json.encode(page.cursor).decode()
+        saved = {key: value for key, value in page.snapshots.items() if value is not None}
+        while True:
+            self.require_a_sink()
+            destinations: dict[Destination, int] = {}
+            events = [
+                (
+                    short_hash(event.event_id, 12),
+                    event.event_type,
+                    self._entity(event.entity_id),
+                    destinations.setdefault(
+                        self.routes.destination(event.event_type), len(destinations) + 1
+                    ),
+                    event.receipt or "",
+                )
+                for event in page.events
+            ]
+            result = self.store.run(
+                "commit_page",
+                *bodies,
+                *saved.values(),
+                lease=self.lease,
+                queue=self.queue,
+                account=self.account,
+                expected_cursor=self.cursor,
+                cursor=cursor,
+                routes_revision=self.routes.revision,
+                routes=list(destinations),
+                events=events,
+                flow="backfill" if page.progress else "new",
+                progress=page.progress,
+                snapshots=list(saved),
+                deleted_snapshots=list(page.snapshots.keys() - saved.keys()),
+                receipts_done=list(page.receipts_done),
+                fields=fields,
+                counted=counted,
+            )
+            match result.get("refused"):
+                case None:
+                    self.cursor = cursor
+                    return Committed(result["stored"], result["others_wait"])
+                case "routes":
+                    self.routes = load_routes(self.store)
+                case "full":
+                    raise NoRoom(
+                        f"The store is at max_backlog; polling goes on once sink {result['sink']} "
+                        "has delivered its backlog or its dead letters are dropped.",
+                        Room(**result["room"]),
+                    )
+                case check:
+                    raise LeaseLost(f"The commit was refused: its {check} is out of date.")
+
+    def _entity(self, entity_id: str | None) -> str:
+        return "" if entity_id is None else short_hash(f"{self.origin.name}\0{entity_id}", 8)
+
+
+class StoredSnapshots:
+    def __init__(self, store: Store, source: str, account: str) -> None:
+        self._redis = store.redis
+        self._key = f"{keys.SNAPSHOTS}{account}:{source}"
+
+    def get(self, keys: Sequence[str]) -> list[bytes | None]:
+        return list(self._redis.hmget(self._key, keys)) if keys else []
+
+    def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]:
+        """In no order; a key may come twice."""
+        pattern = re.sub(r"[\\*?\[\]]", r"\\\g<0>", prefix) + "*"
+        for key, value in self._redis.hscan_iter(self._key, match=pattern, count=2000):
+            yield key.decode(), value

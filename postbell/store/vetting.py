@@ -1,0 +1,88 @@
+"""Checks at start-up that a Redis will keep what we store, and that its data is ours to read."""
+
+import hmac
+import logging
+import time
+from typing import Any
+
+import redis
+
+from postbell.errors import ConfigError
+from postbell.store import keys
+from postbell.store.client import Store
+
+FORMAT = 1
+
+log = logging.getLogger(__name__)
+
+
+def wait_for_redis(store: Store, patience: float) -> None:
+    """Wait `patience` seconds for an answer, and for as long as Redis is loading its data."""
+    deadline = time.monotonic() + patience
+    while True:
+        try:
+            store.redis.ping()
+            return
+        except redis.BusyLoadingError:
+            pass
+        except redis.AuthenticationError:
+            raise ConfigError(
+                "redis: the server refused the user or password in the URL."
+            ) from None
+        except redis.RedisError as error:
+            if time.monotonic() >= deadline:
+                raise ConfigError(
+                    f"redis: cannot reach the server; check the URL. {error}"
+                ) from None
+        time.sleep(0.05)
+
+
+def vet_server(store: Store) -> int | None:
+    """Refuse a Redis that can lose our keys. Returns its `maxmemory`, if it has one."""
+    try:
+        info: dict[str, Any] = store.redis.info()
+    except redis.ResponseError:
+        log.warning("redis.unchecked: INFO is not allowed, so eviction and persistence are unknown")
+        return None
+    faults = []
+    if int(str(info.get("redis_version", 7)).partition(".")[0]) < 7:
+        faults.append(f"is version {info['redis_version']}; use 7.0 or newer")
+    if info.get("cluster_enabled"):
+        faults.append("is a cluster; use one with `cluster-enabled no`")
+    if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":
+        faults.append(f"may evict events ({policy}); set `maxmemory-policy noeviction`")
+    if not info.get("aof_enabled", True):
+        faults.append("would lose events in a restart; set `appendonly yes`")
+    if faults:
+        raise ConfigError("\n".join(f"redis: the server {fault}." for fault in faults))
+    return info.get("maxmemory") or None
+
+
+def vet_format(store: Store) -> None:
+    found = store.redis.hget(keys.STORE, "format")
+    if found and int(found) != FORMAT:
+        raise ConfigError(
+            f"The store has format {int(found)}, but this Postbell reads format {FORMAT}; "
+            "install the release that wrote it, or a newer one."
+        )
+
+
+def vet_key(store: Store, secret_key: str | None) -> None:
+    found = store.redis.hget(keys.STORE, "key_check")
+    if secret_key and found and found != _key_check(secret_key):
+        raise ConfigError(
+            "secret_key: it differs from the key that this store was started with; "
+            "use that key on every node."
+        )
+
+
+def stamp(store: Store, secret_key: str | None) -> None:
+    """Record the format and the key in a store that has none yet, and refuse others."""
+    stamps = {"format": FORMAT, "key_check": secret_key and _key_check(secret_key).decode()}
+    store.run("stamp_store", stamps={name: value for name, value in stamps.items() if value})
+    vet_format(store)
+    vet_key(store, secret_key)
+
+
+def _key_check(secret_key: str) -> bytes:
+    return hmac.new(secret_key.encode(), b"postbell key check", "sha256").hexdigest().encode()
