@@ -1,0 +1,1 @@
+"""What a worker does in a turn: the rules that join connectors to the store."""

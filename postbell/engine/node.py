@@ -1,0 +1,134 @@
+"""One process's view of Postbell: its config, its connectors and its place in the store."""
+
+import logging
+import math
+import shlex
+import socket
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import closing, suppress
+
+import msgspec
+import redis
+
+from postbell.config.model import Config
+from postbell.connectors import build_sink, build_source
+from postbell.data_dir import secret_key
+from postbell.engine.leases import Leases
+from postbell.errors import PostbellError
+from postbell.redaction import Redactor
+from postbell.store import nodes, vetting
+from postbell.store.access import redis_url
+from postbell.store.client import Store, Wakeup
+from postbell.store.encoding import short_hash
+from postbell.store.jobs import LEASE_SECONDS
+from postbell.store.routes import Route, Routes, load_routes
+
+TURN_SECONDS = 2
+"""How long a job keeps its slot while another one waits."""
+LONGEST_TURN_SECONDS = 30
+_LONGEST_ERROR = 1000
+
+log = logging.getLogger(__name__)
+
+
+class Node:
+    """All processes on one host with one config file count as one node."""
+
+    def __init__(self, config: Config, send_wakeups: Callable[[Sequence[Wakeup]], None]) -> None:
+        self.config = config
+        self.redact = Redactor(config.secrets())
+        self.sources = {name: build_source(name, each) for name, each in config.sources.items()}
+        self.sinks = {name: build_sink(name, each) for name, each in config.sinks.items()}
+        self.sink_locks = {name: threading.Lock() for name in self.sinks}
+        self._send_wakeups = send_wakeups
+        self.store = Store(redis_url(config), self._try_to_send)
+        self.leases = Leases(self.store)
+        self.stopping = threading.Event()
+        self._id = f"{socket.gethostname()}:{config.path}"
+        self._manifest: nodes.Manifest | None = None
+        self._routes = Routes(0, {})
+
+    def join(self) -> None:
+        """Check the store and put this config's sources and sinks in force."""
+        # Beat announces the work that this creates: the broker may not be up yet.
+        with closing(Store(redis_url(self.config))) as store:
+            vetting.wait_for_redis(store, patience=5)
+            max_memory = vetting.vet_server(store)
+            vetting.stamp(store, secret_key(self.config))
+            self._manifest = self._describe(max_memory)
+            missed = nodes.announce(store, self._id, self._manifest, starting=True)
+        for sink, (first, last) in missed.items():
+            command = ["postbell", "replay", sink, "--ids", f"{first}-{last}"]
+            log.info(
+                "sink.new %s gets events from now on; for earlier ones run: %s",
+                sink,
+                shlex.join([*command, "-c", str(self.config.path)]),
+            )
+
+    def stay_alive(self) -> None:
+        """Start renewing this process's leases, and the node's presence."""
+        if not self._manifest:
+            self.join()
+        threading.Thread(target=self._heartbeat, name="heartbeat", daemon=True).start()
+
+    def leave(self) -> None:
+        with suppress(redis.RedisError):
+            nodes.leave(self.store, self._id)
+
+    def routes(self, revision: int) -> Routes:
+        if self._routes.revision != revision:
+            self._routes = load_routes(self.store)
+        return self._routes
+
+    def turn_is_over(self, started: float, others_wait: bool) -> bool:
+        length = TURN_SECONDS if others_wait else LONGEST_TURN_SECONDS
+        return self.stopping.is_set() or time.monotonic() - started >= length
+
+    def explain(self, error: BaseException) -> str:
+        """The error as one line that is fit for `status`."""
+        text = (
+            str(error) if isinstance(error, PostbellError) else f"{type(error).__name__}: {error}"
+        )
+        printable = "".join(char if char.isprintable() else " " for char in self.redact(text))
+        return printable[:_LONGEST_ERROR]
+
+    def _describe(self, max_memory: int | None) -> nodes.Manifest:
+        config = self.config
+        return nodes.Manifest(
+            started=time.time(),
+            # Dumping masks the secrets, so no hash of one is stored.
+            source={
+                name: short_hash(settings.model_dump_json(), 8)
+                for name, settings in config.sources.items()
+            },
+            sink={
+                name: nodes.SinkEntry(
+                    msgspec.json.encode(Route(sink.settings.match, sink.durable)).decode(),
+                    ordered=sink.concurrency == 1,
+                )
+                for name, sink in self.sinks.items()
+            },
+            limits=nodes.Limits(
+                min(config.max_backlog, max_memory // 2) if max_memory else config.max_backlog,
+                None if math.isinf(config.retention) else round(config.retention * 1000),
+            ),
+        )
+
+    def _heartbeat(self) -> None:
+        while True:
+            try:
+                self.leases.renew()
+                if not nodes.report_alive(self.store, self._id) and self._manifest:
+                    vetting.stamp(self.store, secret_key(self.config))
+                    nodes.announce(self.store, self._id, self._manifest, starting=False)
+            except (redis.RedisError, PostbellError) as error:
+                log.warning("store.unavailable %s", error)
+            time.sleep(LEASE_SECONDS / 4)
+
+    def _try_to_send(self, wakeups: Sequence[Wakeup]) -> None:
+        try:
+            self._send_wakeups(wakeups)
+        except Exception as error:  # Each of kombu's transports has errors of its own.
+            log.warning("broker.unavailable %s", self.explain(error))

@@ -1,0 +1,161 @@
+"""One turn of a source: take its lease, commit its pages, and decide when it is polled again."""
+
+import logging
+import time
+from contextlib import closing, suppress
+
+import msgspec
+import redis
+
+from postbell.engine.node import Node
+from postbell.errors import CredentialsRejected, PostbellError, Unavailable
+from postbell.events import Event
+from postbell.sources.base import Page, Poll
+from postbell.store import jobs
+from postbell.store.encoding import Origin, short_hash
+from postbell.store.jobs import MOST_RECEIPTS, Fields, Lease, LeaseLost, Turn
+from postbell.store.pages import NoRoom, PageWriter, StoredSnapshots
+
+QUICK_LOGIN_SECONDS = 10
+"""An account that takes longer, or fails, is polled on the slow queue."""
+
+log = logging.getLogger(__name__)
+
+
+def poll_source(node: Node, name: str, queue: str) -> int:
+    """Give the source a turn, if it is free. Returns the number of events stored."""
+    lease = Lease("source", name)
+    account = short_hash(f"{node.sources[name].settings.type}:{node.sources[name].account}", 8)
+    with node.leases.turn(lease, queue, account) as turn:
+        return PollTurn(node, lease, turn, queue, account).run() if turn else 0
+
+
+def retry_delay(error: Exception, failures: int, freq: float) -> float:
+    """Seconds until the next poll, after this many failures in a row."""
+    if isinstance(error, CredentialsRejected):
+        # Servers ban an address after some 100 bad logins a day, for all of its accounts.
+        return min(300 * 3.0 ** min(failures - 1, 4), 6 * 3600)
+    return min(2.0 ** min(failures - 1, 10), max(freq, 30), 900)
+
+
+class PollTurn:
+    def __init__(self, node: Node, lease: Lease, turn: Turn, queue: str, account: str) -> None:
+        self.node = node
+        self.lease = lease
+        self.job = turn.job
+        self.source = node.sources[lease.name]
+        self.writer = PageWriter(
+            node.store,
+            lease,
+            queue,
+            Origin(int(turn.job["id"]), lease.name, self.source.settings.type),
+            account,
+            turn.cursor,
+            node.routes(turn.routes_revision),
+        )
+        self.poll = Poll(
+            msgspec.json.decode(turn.cursor or "null"),
+            StoredSnapshots(node.store, lease.name, account),
+            login_timeout=None if queue == "slow" else QUICK_LOGIN_SECONDS,
+            receipts=list(turn.receipts),
+        )
+        self.started = time.monotonic()
+        self.first_page_seconds: float | None = None
+        self.last_page = Page((), None)
+        self.stored = 0
+        self.receipts_done = 0
+
+    def run(self) -> int:
+        try:
+            finished = self._commit_pages()
+        except (LeaseLost, redis.RedisError):
+            raise
+        except NoRoom as no_room:
+            self._pause(no_room)
+        except Exception as error:
+            self._fail(error)
+        else:
+            self._succeed(finished)
+        return self.stored
+
+    def _commit_pages(self) -> bool:
+        """False if the turn ended before the source did."""
+        self.writer.require_a_sink()
+        with closing(self.source.poll(self.poll)) as pages:
+            for page in pages:
+                if self.first_page_seconds is None:
+                    self.first_page_seconds = time.monotonic() - self.started
+                fields = dict(self._healthy()) if page.events else {}
+                if page.problem is not None:
+                    fields["problem"] = self.node.explain(PostbellError(page.problem))
+                committed = self.writer.commit(page, fields)
+                self.stored += committed.stored
+                self.receipts_done += len(page.receipts_done)
+                self.last_page = page
+                if self.poll.last_page or page.wait:
+                    return bool(page.wait)
+                self.poll.last_page = self.node.turn_is_over(self.started, committed.others_wait)
+        return True
+
+    def _healthy(self) -> Fields:
+        return {"state": "ok", "error": None, "failures": None, "last_success": time.time()}
+
+    def _succeed(self, finished: bool) -> None:
+        elapsed = time.monotonic() - self.started
+        self._raise_alarm("recovered", f"{self.lease.name} works again", {"state": "ok"})
+        if self.job["state"] != "ok":
+            log.info("source.ok %s", self.lease.name)
+        fields = dict(self._healthy())
+        if (self.first_page_seconds or elapsed) < QUICK_LOGIN_SECONDS:
+            fields["slow"] = None
+        more_receipts = self.receipts_done and len(self.poll.receipts) == MOST_RECEIPTS
+        delay = self.source.settings.freq - elapsed if finished and not more_receipts else 0
+        if self.last_page.poll_within is not None:
+            delay = min(delay, self.last_page.poll_within)
+        self._end(fields, delay=delay, hold=self.last_page.wait, finished=finished)
+
+    def _fail(self, error: Exception) -> None:
+        text = self.node.explain(error)
+        state = "needs_login" if isinstance(error, CredentialsRejected) else "failing"
+        # A new kind of failure starts its own back-off, and so does progress.
+        goes_on = self.job["state"] == state and not self.stored
+        failures = int(self.job.get("failures", 0)) + 1 if goes_on else 1
+        if text != self.job.get("error"):
+            trace = None if isinstance(error, PostbellError) else error
+            log.warning("source.%s %s: %s", state, self.lease.name, text, exc_info=trace)
+        details = {"state": state, "error": text}
+        self._raise_alarm("failing", f"{self.lease.name} is failing: {text}", details)
+        self._end(
+            {**details, "failures": failures, "slow": 1},
+            delay=retry_delay(error, failures, self.source.settings.freq),
+            hold=error.retry_after if isinstance(error, Unavailable) else 0,
+        )
+
+    def _pause(self, no_room: NoRoom) -> None:
+        if self.job["state"] != "paused":
+            log.warning("source.paused %s: %s", self.lease.name, no_room)
+        fields = {"state": "paused", "error": str(no_room), "last_turn": self.job["turns"]}
+        jobs.end_turn(self.node.store, self.lease, fields, delay=None, pause=no_room.room)
+
+    def _end(self, fields: Fields, *, delay: float, hold: float, finished: bool = True) -> None:
+        if finished:
+            fields = {**fields, "last_turn": self.job["turns"]}
+        jobs.end_turn(
+            self.node.store, self.lease, fields, delay=delay, hold=hold, finished=finished
+        )
+
+    def _raise_alarm(self, change: str, summary: str, details: dict[str, str]) -> None:
+        """Store `postbell.source.<change>`, once per change, if a sink asks for it."""
+        if self.job.get("alarm", "recovered") == change:
+            return
+        event = Event(
+            event_id=f"postbell.source.{change}:{self.lease.token}",
+            event_type=f"postbell.source.{change}",
+            entity_id=f"postbell.source:{self.lease.name}",
+            summary=summary,
+            data={"source": self.lease.name, "error": None} | details,
+        )
+        events = [event] if self.writer.routes.destination(event.event_type).sinks else []
+        page = Page(events, msgspec.Raw(self.writer.cursor or "null"))
+        with suppress(NoRoom):  # The alarm is raised by a later turn.
+            self.writer.commit(page, {"alarm": change}, counted=False)
