@@ -1,0 +1,45 @@
+"""The `postbell` command. Each subcommand imports what it needs itself, so that all start fast."""
+
+import sys
+from typing import Any
+
+import click
+
+from postbell.cli import check, dead, events, forget, init, poll, replay, roles, status
+from postbell.errors import PostbellError
+
+
+class _Postbell(click.Group):
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except PostbellError as error:
+            raise click.ClickException(str(error)) from None
+        except Exception as error:
+            redis = sys.modules.get("redis")
+            if redis and isinstance(error, redis.RedisError):
+                raise click.ClickException(f"Redis failed: {error}") from None
+            raise
+
+
+@click.group(
+    cls=_Postbell,
+    context_settings={"help_option_names": ["-h", "--help"]},
+    commands=[
+        init.init,
+        check.check,
+        *roles.COMMANDS,
+        poll.poll,
+        status.status,
+        events.events,
+        dead.dead,
+        replay.replay,
+        forget.forget,
+    ],
+)
+@click.version_option(package_name="postbell")
+def main() -> None:
+    """Watch mailboxes and deliver what happens there to your application, as events.
+
+    Start with `postbell init`, then `postbell run`.
+    """

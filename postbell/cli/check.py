@@ -1,0 +1,85 @@
+"""`postbell check`."""
+
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from postbell.cli.options import config_option
+from postbell.errors import PostbellError
+
+if TYPE_CHECKING:
+    from postbell.config.model import Config
+
+_AT_ONCE = 8
+"""Servers limit the connections from one address, often to ten."""
+
+
+@click.command()
+@config_option
+@click.option("--connect", is_flag=True, help="Also try Redis, each login and each receiver.")
+def check(config_path: Path, connect: bool) -> None:
+    """Validate the config."""
+    from postbell.config.loader import load_config
+    from postbell.data_dir import server_token
+
+    config = load_config(config_path)
+    if config.flower and config.redis:
+        server_token(config, "Flower")
+    click.echo(
+        f"{config_path} is valid: {len(config.sources)} source(s), {len(config.sinks)} sink(s)."
+    )
+    if config.sources and not config.sinks:
+        click.echo("Sources wait until there is a sink; add one under `sinks`.")
+    if connect and (failures := _try_connections(config)):
+        raise PostbellError(f"{failures} connection(s) failed.")
+
+
+def _try_connections(config: "Config") -> int:
+    from concurrent.futures import ThreadPoolExecutor
+
+    from postbell.connectors import build_sink, build_source
+    from postbell.redaction import Redactor
+
+    trials: dict[str, Callable[[], None]] = {"redis": partial(_try_redis, config)}
+    trials |= {
+        f"source {name}": build_source(name, it).check for name, it in config.sources.items()
+    }
+    trials |= {f"sink {name}": build_sink(name, it).check for name, it in config.sinks.items()}
+    if config.broker:
+        trials["broker"] = partial(_try_broker, config)
+    redact, failures = Redactor(config.secrets()), 0
+    with ThreadPoolExecutor(_AT_ONCE) as pool:
+        for name, trial in {name: pool.submit(run) for name, run in trials.items()}.items():
+            error = trial.exception()
+            failures += error is not None
+            click.echo(f"FAILED  {name}: {redact(str(error))}" if error else f"ok      {name}")
+    return failures
+
+
+def _try_redis(config: "Config") -> None:
+    from postbell.data_dir import secret_key
+    from postbell.store import vetting
+    from postbell.store.access import redis_url
+    from postbell.store.client import Store
+    from postbell.store.private_server import find_redis_server
+
+    if not config.redis:
+        find_redis_server()
+        return
+    with closing(Store(redis_url(config))) as store:
+        vetting.wait_for_redis(store, patience=0)
+        vetting.vet_server(store)
+        vetting.vet_format(store)
+        vetting.vet_key(store, secret_key(config))
+
+
+def _try_broker(config: "Config") -> None:
+    from postbell.broker import new_celery_app
+
+    app = new_celery_app(lambda: config)
+    with app.connection_for_write() as connection:
+        connection.ensure_connection(max_retries=0)

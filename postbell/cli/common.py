@@ -1,0 +1,60 @@
+"""What the commands that read the store share."""
+
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
+from difflib import get_close_matches
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from postbell.errors import PostbellError
+
+if TYPE_CHECKING:
+    from postbell.config.model import NodeConfig
+    from postbell.store.client import Store
+
+
+@contextmanager
+def configured_store(config_path: Path) -> Iterator[tuple["NodeConfig", "Store"]]:
+    from postbell.config.loader import load_node_config
+    from postbell.store.access import open_store
+
+    config = load_node_config(config_path)
+    with open_store(config) as store:
+        yield config, store
+
+
+def require_name(kind: str, name: str, names: Collection[str]) -> None:
+    if name not in names:
+        similar = get_close_matches(name, names, n=1)
+        hint = f"Did you mean {similar[0]!r}?" if similar else "`postbell status` lists them."
+        raise PostbellError(f"There is no {kind} named {name!r}. {hint}")
+
+
+def print_json(value: object) -> None:
+    import msgspec
+
+    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+
+
+def print_table(rows: Sequence[Sequence[object]]) -> None:
+    """The first row is the heading. Control characters, as in a mail's subject, are defused."""
+    cells = [[_printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
+    lines = (
+        "  ".join([*(cell.ljust(width) for cell, width in zip(row, widths, strict=False)), row[-1]])
+        for row in cells
+    )
+    click.echo("\n".join(lines))
+
+
+def _printable(text: str) -> str:
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
+def short_time(iso_time: str | None) -> str | None:
+    """As local time, to the second."""
+    from datetime import datetime
+
+    return iso_time and f"{datetime.fromisoformat(iso_time).astimezone():%Y-%m-%d %H:%M:%S}"

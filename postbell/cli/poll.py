@@ -1,0 +1,85 @@
+"""`postbell poll`."""
+
+import time
+from contextlib import closing
+from datetime import datetime
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from postbell.cli.common import require_name
+from postbell.cli.options import config_option
+from postbell.errors import PostbellError
+
+if TYPE_CHECKING:
+    from postbell.store.client import Store
+
+
+@click.command()
+@click.argument("source")
+@config_option
+@click.option("--wait", is_flag=True, help="Wait for the poll to end; exit 1 if it fails.")
+def poll(source: str, config_path: Path, wait: bool) -> None:
+    """Enqueue a poll of SOURCE now."""
+    from kombu.exceptions import OperationalError
+
+    from postbell.broker import new_celery_app, send_wakeups
+    from postbell.config.loader import load_node_config
+    from postbell.store import jobs
+    from postbell.store.access import redis_url, require_running
+    from postbell.store.client import Store
+    from postbell.store.vetting import vet_format, wait_for_redis
+
+    config = load_node_config(config_path)
+    require_name("source", source, config.source_names)
+    require_running(config, "poll")
+    app = new_celery_app(lambda: config)
+    with closing(Store(redis_url(config), partial(send_wakeups, app))) as store:
+        wait_for_redis(store, patience=0)
+        vet_format(store)
+        before = jobs.read_job(store, "source", source, "state", "turns", "events")
+        _refuse_if_stopped(store, source)
+        try:
+            if before["state"]:
+                jobs.wake_source(store, source, manual=True)
+            else:  # No node has announced the source yet; the first that does takes this.
+                send_wakeups(app, [("poll", source)])
+        except OperationalError as error:
+            raise PostbellError(f"broker: cannot reach it; check the URL. {error}") from None
+        if not wait:
+            click.echo(f"Enqueued a poll of {source}.")
+            return
+        events = _wait_for_poll(store, source, int(before["turns"] or 0))
+    click.echo(f"Polled {source}: {events - int(before['events'] or 0)} new event(s).")
+
+
+def _refuse_if_stopped(store: "Store", source: str) -> None:
+    from postbell.store.jobs import read_job
+
+    job = read_job(store, "source", source, "removed", "hold_until", "error")
+    if job["removed"]:
+        raise PostbellError(f"No running Postbell has {source!r} in its config; restart it.")
+    if (until := int(job["hold_until"] or 0) / 1000) > time.time():
+        raise PostbellError(
+            f"{source} was told to wait until {datetime.fromtimestamp(until):%Y-%m-%d %H:%M:%S}. "
+            f"{job['error'] or ''}"
+        )
+
+
+def _wait_for_poll(store: "Store", source: str, turns_before: int) -> int:
+    """Returns the source's event count once a poll that began after the request has ended."""
+    from postbell.store.jobs import read_job
+    from postbell.store.nodes import is_any_node_alive
+
+    while True:
+        job = read_job(store, "source", source, "last_turn", "state", "error", "events")
+        if int(job["last_turn"] or 0) > turns_before:
+            if job["state"] != "ok":
+                raise PostbellError(f"{source} is {job['state']}: {job['error']}")
+            return int(job["events"] or 0)
+        _refuse_if_stopped(store, source)
+        if job["state"] and not is_any_node_alive(store):
+            raise PostbellError("No worker is running; the poll stays enqueued.")
+        time.sleep(0.02)

@@ -1,0 +1,62 @@
+"""Beat's scheduler. The schedule is in Redis, so any number of beats may run at once."""
+
+import logging
+import time
+from typing import Any
+
+from celery.beat import Scheduler
+
+from postbell.broker import QUEUES, queue_length
+from postbell.engine.current import node_of
+from postbell.store import history, jobs
+
+TICK_SECONDS = 0.2
+UPKEEP_SECONDS = 1
+LOST_AFTER_SECONDS = 2
+"""How long a wake-up may be in neither the broker's queue nor a worker's hands."""
+
+log = logging.getLogger("postbell.beat")
+
+
+class DueScheduler(Scheduler):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._node = node_of(self.app)
+        self._next_upkeep = 0.0
+        self._missing_since: dict[str, dict[tuple[str, int], float]] = {name: {} for name in QUEUES}
+        self._is_warned = False
+        self._last_error = ""
+
+    def tick(self, *args: Any, **kwargs: Any) -> float:
+        try:
+            more = jobs.wake_due(self._node.store)
+            if time.monotonic() >= self._next_upkeep:
+                self._keep_up()
+        except Exception as error:  # Redis or the broker is away; the schedule keeps.
+            if self._last_error != str(error):
+                log.warning("beat.stalled %s", self._node.explain(error))
+            self._last_error = str(error)
+            return TICK_SECONDS
+        self._last_error = ""
+        return 0 if more else TICK_SECONDS
+
+    def _keep_up(self) -> None:
+        usage, more = history.keep_up(self._node.store)
+        self._next_upkeep = 0 if more else time.monotonic() + UPKEEP_SECONDS
+        if usage.warning and not self._is_warned:
+            log.warning("store.filling %s", usage.warning)
+        self._is_warned = bool(usage.warning)
+        for queue in QUEUES:
+            self._resend_lost(queue)
+
+    def _resend_lost(self, queue: str) -> None:
+        """Queues are first in, first out: if one holds fewer wake-ups than are awaited, it is
+        the oldest that are gone. So a long wait for a worker piles up no second wake-up."""
+        store, now = self._node.store, time.monotonic()
+        awaited = jobs.count_waiting(store, queue)
+        shortfall = awaited - queue_length(self.app, queue) if awaited else 0
+        missing = jobs.longest_waiting(store, queue, shortfall) if shortfall > 0 else []
+        since = {wakeup: self._missing_since[queue].get(wakeup, now) for wakeup in missing}
+        self._missing_since[queue] = since
+        if lost := [wakeup for wakeup in missing if now - since[wakeup] >= LOST_AFTER_SECONDS]:
+            jobs.resend_wakeups(store, queue, lost)

@@ -1,0 +1,103 @@
+"""Which processes each of `postbell run`, `worker`, `beat` and `flower` consists of."""
+
+import logging
+import socket
+import sys
+from collections.abc import Callable, Sequence
+from contextlib import ExitStack, closing
+from functools import partial
+
+from postbell.broker import QUEUES
+from postbell.config.model import Config, FlowerSettings
+from postbell.data_dir import DataDir, server_token
+from postbell.engine.current import node_of
+from postbell.errors import ConfigError
+from postbell.logs import set_up_logs
+from postbell.store.access import SHARED_SOCKET, require_running
+from postbell.store.private_server import PrivateServer
+
+from .celery_app import app
+from .supervisor import supervise
+from .worker import run_worker
+
+log = logging.getLogger("postbell.supervisor")
+
+
+def run_command(command: str, queues: Sequence[str], concurrency: int | None) -> None:
+    node = node_of(app)
+    config = node.config
+    set_up_logs(node.redact)
+    roles: dict[str, Callable[[], None]] = {}
+    chores: list[Callable[[], None]] = []
+    if command in ("run", "beat"):
+        roles["beat"] = _run_beat
+    if command in ("run", "worker"):
+        for queue in queues or QUEUES:
+            roles[f"worker {queue}"] = partial(run_worker, queue, concurrency)
+    with ExitStack() as stack:
+        if command == "run" and not config.redis:
+            chores.append(_start_private_redis(config, stack))
+        else:
+            require_running(config, command)
+        if command == "flower" or (command == "run" and config.flower):
+            roles["flower"] = _flower_role(config)
+        if command != "flower":
+            node.join()
+        if command == "run" and sys.stderr.isatty():
+            from .progress import BackfillBar
+
+            chores.append(BackfillBar(node.store).update)
+        app.loader.import_default_modules()  # Once, for all children.
+        log.info(
+            "postbell.started %s: %d source(s), %d sink(s)",
+            command,
+            len(node.sources),
+            len(node.sinks),
+        )
+        supervise(roles, chores)
+        if command == "run" and not config.redis:
+            node.leave()
+    log.info("postbell.stopped %s", command)
+
+
+def _start_private_redis(config: Config, stack: ExitStack) -> Callable[[], None]:
+    """Returns the chore that keeps it running."""
+    data_dir = DataDir(config.data_dir)
+    server = PrivateServer(data_dir, SHARED_SOCKET)
+    if not stack.enter_context(data_dir.lock("run", wait=False)):
+        raise ConfigError(
+            f"Another `postbell run` uses {data_dir.path}. Stop it, or add to it with "
+            "`postbell worker`."
+        )
+    stack.enter_context(data_dir.lock("redis", wait=True))
+    stack.enter_context(closing(server)).start()
+
+    def keep_running() -> None:
+        if not server.is_running():
+            log.warning("process.died redis-server; starting it again")
+            server.start()
+
+    return keep_running
+
+
+def _run_beat() -> None:
+    app.Beat(quiet=True).run()
+
+
+def _flower_role(config: Config) -> Callable[[], None]:
+    address = config.flower or FlowerSettings.model_validate({})
+    token = server_token(config, "Flower")
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        socket.create_server((address.host, address.port), family=family).close()
+    except OSError as error:
+        raise ConfigError(
+            f"flower: cannot listen there; change its host or port. {error}"
+        ) from None
+
+    def run() -> None:
+        from .dashboard import run_flower  # Only its own process pays for the import.
+
+        run_flower(address, token)
+
+    return run

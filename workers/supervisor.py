@@ -1,0 +1,118 @@
+"""Runs roles as child processes, starts again whichever dies, and stops them all on a signal.
+
+Children are forked, so they share the imported code and run the config as it was at start-up.
+"""
+
+import gc
+import logging
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+from setproctitle import setproctitle
+
+from postbell.errors import PostbellError
+from postbell.processes import die_with_parent
+
+_STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+_KILL_AFTER_SECONDS = 9
+_STEADY_AFTER_SECONDS = 10
+
+log = logging.getLogger("postbell.supervisor")
+
+
+@dataclass
+class _Child:
+    name: str
+    run: Callable[[], None]
+    pid: int | None = None
+    started: float = 0
+    start_at: float = 0
+    quick_deaths: int = 0
+
+    def start(self) -> None:
+        parent = os.getpid()
+        # A signal that came right after the fork would run the supervisor's handler in the child.
+        signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
+        self.pid, self.started = os.fork(), time.monotonic()
+        if self.pid == 0:
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the supervisor's to handle.
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
+        if self.pid == 0:
+            self._live(parent)
+
+    def _live(self, parent: int) -> None:
+        status = 1
+        try:
+            die_with_parent(parent)
+            setproctitle(f"postbell {self.name}")
+            self.run()
+            status = 0
+        except SystemExit as exit_:
+            if isinstance(exit_.code, str):
+                print(exit_.code, file=sys.stderr)
+        except BaseException:
+            log.exception("process.crashed %s", self.name)
+        finally:
+            os._exit(status)
+
+    def exit_code(self) -> int | None:
+        """None while the child lives. Returns each code once."""
+        pid, status = os.waitpid(self.pid, os.WNOHANG) if self.pid else (0, 0)
+        if not pid:
+            return None
+        self.pid = None
+        return os.waitstatus_to_exitcode(status)
+
+    def keep_running(self) -> None:
+        now = time.monotonic()
+        if (code := self.exit_code()) is not None:
+            log.warning("process.died %s (exit %d); starting it again", self.name, code)
+            is_quick = now - self.started < _STEADY_AFTER_SECONDS
+            self.quick_deaths = self.quick_deaths + 1 if is_quick else 0
+            self.start_at = now + min(self.quick_deaths / 2, 5)
+        if self.pid is None and now >= self.start_at:
+            self.start()
+
+    def send(self, number: signal.Signals) -> None:
+        if self.pid:
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, number)
+
+
+def supervise(roles: Mapping[str, Callable[[], None]], chores: list[Callable[[], None]]) -> None:
+    """Returns after SIGTERM or SIGINT. The `chores` run a few times a second meanwhile."""
+    children = [_Child(name, run) for name, run in roles.items()]
+    received: list[int] = []
+    for number in _STOP_SIGNALS:
+        signal.signal(number, lambda number, _frame: received.append(number))
+    gc.freeze()  # Collections would otherwise copy the shared pages into every child.
+    try:
+        while not received:
+            for child in children:
+                child.keep_running()
+            for chore in chores:
+                try:
+                    chore()
+                except PostbellError as error:
+                    log.error("supervisor.chore_failed %s", error)
+                    time.sleep(1)
+            time.sleep(0.2)
+    finally:
+        _stop(children, hurry=lambda: len(received) > 1 and received[-1] == signal.SIGINT)
+
+
+def _stop(children: list[_Child], hurry: Callable[[], bool]) -> None:
+    deadline = time.monotonic() + _KILL_AFTER_SECONDS
+    for child in children:
+        child.send(signal.SIGTERM)
+    while any(child.pid for child in children):
+        time.sleep(0.02)
+        for child in children:
+            if child.exit_code() is None and (time.monotonic() > deadline or hurry()):
+                child.send(signal.SIGKILL)
