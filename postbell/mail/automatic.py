@@ -6,7 +6,7 @@ from typing import TypedDict
 from postbell.mail.addresses import read_addresses
 from postbell.mail.charsets import decode_text
 from postbell.mail.content import joined_text
-from postbell.mail.headers import Fields, decode_bytes, first
+from postbell.mail.headers import Fields, decoded_values, first
 from postbell.mail.parts import Part
 
 _REPORT_LENGTH = 500_000
@@ -74,14 +74,14 @@ def read_bounce(fields: Fields, subject: str, parts: list[Part]) -> Bounce | Non
             failures = _failures(entries)
             return _bounce(failures, None) if failures else None
 
-    listed = fields.get("x-failed-recipients")
+    listed = _addresses(fields, "x-failed-recipients")
     if not listed and not (_is_from_mail_system(fields, parts) and _reports_failure(subject)):
         return None
     text = joined_text([part for part in parts if part.content_type == "text/plain"][:1])
     notice = _RETURNED_MAIL.split(text[:_REPORT_LENGTH], maxsplit=1)[0]
     if failures := _failures(_report_entries(notice)):
         return _bounce(failures, None)
-    addresses = _addresses(listed) if listed else _named_in(notice, fields)
+    addresses = listed or _named_in(notice, fields)
     status = _status(notice)
     return _bounce([Failure(address=a, status=status, diagnostic=None) for a in addresses], status)
 
@@ -134,13 +134,14 @@ def _failures(entries: list[dict[str, str]]) -> list[Failure]:
     ]
 
 
-def _addresses(values: list[str]) -> list[str]:
-    return [address for value in values for address, _ in read_addresses(decode_bytes(value, ""))]
+def _addresses(fields: Fields, name: str) -> list[str]:
+    values = decoded_values(fields, name, "")
+    return [address for value in values for address, _ in read_addresses(value)]
 
 
 def _named_in(notice: str, fields: Fields) -> list[str]:
     """The addresses in a notice's text, other than those of its own sender and recipient."""
-    parties = {a.lower() for a in _addresses(fields.get("from", []) + fields.get("to", []))}
+    parties = {a.lower() for a in _addresses(fields, "from") + _addresses(fields, "to")}
     return [
         address
         for address in dict.fromkeys(_ADDRESS.findall(_OTHER_PARTY.sub("", notice)))

@@ -10,6 +10,7 @@ from turbohtml.detect import detect
 
 _WESTERN = "cp1252"
 _JIS = "iso2022_jp_ext"
+_MOST_VENDOR_CHARACTERS = 100_000
 _DETECTION_SAMPLE = 16_384
 # This many continuation bytes do not form valid UTF-8 by chance.
 _SURELY_UTF8 = 12
@@ -144,14 +145,17 @@ def _decode_strictly(data: bytes, *candidates: str) -> str | None:
     for codec in candidates:
         try:
             return data.decode(codec)
-        except UnicodeDecodeError:
+        except (UnicodeDecodeError, RuntimeError):
             continue
     return None
 
 
 def _decode_leniently(data: bytes, codec: str) -> str:
     try:
-        return data.decode(codec, "postbell.jis" if codec in (_JIS, "euc_jp") else "replace")
+        text = data.decode(codec, "replace")
+        if codec in (_JIS, "euc_jp") and 0 < text.count("\ufffd") <= _MOST_VENDOR_CHARACTERS:
+            return data.decode(codec, "postbell.jis")
+        return text
     except RuntimeError:  # CPython's ISO 2022 decoders fail so on some escape sequences.
         return data.decode("ascii", "replace")
 

@@ -16,7 +16,7 @@ from postbell.mail.automatic import is_auto_reply, read_bounce
 from postbell.mail.content import Attachment, Content, joined_text, sort_parts
 from postbell.mail.dates import read_date
 from postbell.mail.errors import UnreadableMail
-from postbell.mail.headers import Fields, decode_bytes, first, header_text
+from postbell.mail.headers import Fields, decode_words, decoded_values, first, header_text
 from postbell.mail.parts import Structure
 from postbell.mail.plain_text import MAX_HTML_TOKENS, html_to_text
 from postbell.mail.settings import MailSettings
@@ -100,8 +100,8 @@ def _read(
         attachments = _attachment_data(header, data, content.attachments, settings)
     if settings.headers:
         data["headers"] = {
-            name: [header_text(value, content.charset) for value in values]
-            for name, values in fields.items()
+            name: [decode_words(value) for value in decoded_values(fields, name, content.charset)]
+            for name in fields
         }
     if settings.raw:
         data["raw"] = None if omitted else b64encode_as_string(raw)
@@ -118,8 +118,8 @@ def _header_data(
             return []
         return [
             f"<{address}> {person}".rstrip() if as_text else {"address": address, "name": person}
-            for value in fields[name]
-            for address, person in read_addresses(decode_bytes(value, charset))
+            for value in decoded_values(fields, name, charset)
+            for address, person in read_addresses(value)
         ]
 
     return {

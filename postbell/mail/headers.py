@@ -91,6 +91,11 @@ def decode_bytes(value: str, charset: str) -> str:
         return decode_text(data, "" if charset.lower().startswith("utf") else charset)
 
 
+def decoded_values(fields: Fields, name: str, charset: str) -> list[str]:
+    """`decode_bytes` for a field that may be repeated, guessing its charset only once."""
+    return decode_bytes("\n".join(fields[name]), charset).split("\n") if name in fields else []
+
+
 def decode_words(text: str) -> str:
     """Decode RFC 2047 encoded words, wherever they stand."""
     if "=?" not in text:

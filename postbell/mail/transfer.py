@@ -13,7 +13,7 @@ _CLEAN_ENDING = re.compile(rb"[A-Za-z0-9+/\r\n]*+[=\s]*+")
 _BASE64_RUN = re.compile(rb"[^=]{2,}")
 # Mailing lists append their footer to an encoded body.
 _FOOTER = re.compile(rb"(?:=\r?\n|\n\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|\n-- ?\r?$", re.M)
-_PROSE = re.compile(rb"\s*+[^\n]{0,200}?(?:\w [^\n]{0,40}?\w \w|<[a-zA-Z!])")
+_PROSE = re.compile(rb"\s*+(?![A-Za-z0-9+/]{20})[^\n]{0,200}?(?:\w [^\n]{0,40}?\w \w|<[a-zA-Z!])")
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
 _UU_BEGIN = re.compile(rb"^begin [0-7]{3,4} .*\n", re.M)
 
@@ -37,9 +37,13 @@ def is_prose(body: bytes) -> bool:
 def _decode_quoted_printable(body: bytes) -> bytes:
     decoded = binascii.a2b_qp(body)
     # Looked for in the result, where equals signs are few and the search is quick.
-    if _PADDED_SOFT_BREAK.search(decoded):
-        return binascii.a2b_qp(_PADDED_SOFT_BREAK.sub(b"=", body))
-    return decoded
+    if not _PADDED_SOFT_BREAK.search(decoded):
+        return decoded
+    mended = bytearray()
+    for line in io.BytesIO(body):
+        trimmed = line.rstrip()
+        mended += trimmed + b"\n" if trimmed.endswith(b"=") else line
+    return binascii.a2b_qp(mended)
 
 
 def decode_base64(body: bytes) -> bytes:

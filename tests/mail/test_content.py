@@ -51,6 +51,7 @@ def test_charsets(text, codec, label):
     ("label", "body", "text"),
     [
         (b"iso-2022-jp", b"\x1b$B-!\x1b(I1\x1b(B", "①ｱ"),
+        (b"iso-2022-jp-2", b"\x1b.J\x1bN\xc3\xa9", "\x1b.J\x1bNé"),
         (b"euc-jp", b"\xad\xa1\xa4\xa2", "①あ"),
         (b"utf-8", "日本語".encode()[:-1], "日本\ufffd"),
         (b"utf-8", b"caf\xc3\xa9, pied de page \xe9crit", "café, pied de page écrit"),
@@ -86,6 +87,8 @@ def test_transfer_encodings(encoding, body, content):
 
 def test_text_that_only_claims_to_be_base64_is_kept():
     assert read("Content-Transfer-Encoding: base64\n\nSee you soon.")["text"] == "See you soon."
+    spaced = " ".join(["YWJj" * 6] * 3)
+    assert read(f"Content-Transfer-Encoding: base64\n\n{spaced}")["text"] == "abc" * 18
 
 
 @pytest.mark.parametrize(
