@@ -21,6 +21,7 @@ install_without_services() {
   local policy=/usr/sbin/policy-rc.d services=() service output
   is_installed redis-server || services+=(redis-server)
   is_installed dovecot-core || services+=(dovecot)
+  is_installed rabbitmq-server || services+=(rabbitmq-server)
   if [[ ! -e $policy ]]; then
     # shellcheck disable=SC2064
     trap "rm -f $policy" EXIT

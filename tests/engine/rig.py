@@ -1,0 +1,156 @@
+"""The engine on a real Redis, in the test's own thread, with connectors that follow a script."""
+
+import json
+import threading
+
+import yaml
+
+from postbell.config.loader import load_config
+from postbell.engine.delivery import drain_sink
+from postbell.engine.node import Node
+from postbell.engine.polling import poll_source
+from postbell.events import Event
+from postbell.sinks.base import Sink
+from postbell.sources.base import Page, Source
+from postbell.store import keys
+from postbell.store.status import read_status
+
+
+def event(name, entity=None, event_type="test.thing", **fields):
+    fields.setdefault("data", {})
+    return Event(event_id=str(name), event_type=event_type, entity_id=entity, **fields)
+
+
+class ScriptedSource(Source):
+    """Yields its `script`: pages, errors to raise, or functions of the poll that return a page."""
+
+    account = "first"
+
+    def __init__(self, name, settings):
+        super().__init__(name, settings)
+        self.script = []
+        self.polls = []
+
+    def poll(self, poll):
+        self.polls.append(poll)
+        while self.script:
+            step = self.script.pop(0)
+            if isinstance(step, Exception):
+                raise step
+            yield step(poll) if callable(step) else step
+
+
+class ScriptedSink(Sink):
+    """`respond` returns an event's error, or None. The last started is the first to finish."""
+
+    def __init__(self, name, settings):
+        super().__init__(name, settings)
+        self.respond = lambda event: None
+        self.attempts = []
+        self.events = []
+        self.most_at_once = 0
+        self._started = []
+
+    @property
+    def concurrency(self):
+        return self.settings.concurrency
+
+    @property
+    def ids(self):
+        return [event["event_id"] for event in self.events]
+
+    def start(self, delivery):
+        self.attempts.append(delivery.event_id)
+        self._started.append(delivery)
+        self.most_at_once = max(self.most_at_once, len(self._started))
+
+    def finished(self, wait):
+        started, self._started = self._started, []
+        return [(delivery, self._answer(delivery)) for delivery in reversed(started)]
+
+    def _answer(self, delivery):
+        event = json.loads(delivery.body)
+        error = self.respond(event)
+        if not error:
+            self.events.append(event)
+        return error
+
+
+class Rig:
+    def __init__(self, url, folder):
+        self.url = url
+        self.folder = folder
+        self.wakeups = []
+        self.skipped = 0
+        self.nodes = []
+        self.sources = {}
+        self.sinks = {}
+        self.start()
+
+    def start(self, sources=("in",), sinks=None, file="config.yaml", **keys):
+        """Start a node; with the same `file`, that is a restart."""
+        sinks = {"out": {}} if sinks is None else sinks
+        config = {
+            "redis": self.url,
+            "sources": {name: {"type": "mock", "freq": "1h"} for name in sources},
+            "sinks": {
+                name: {"type": "webhook", "url": "http://127.0.0.1/unused", **settings}
+                for name, settings in sinks.items()
+            },
+            **keys,
+        }
+        (self.folder / file).write_text(yaml.safe_dump(config))
+        self.node = node = Node(load_config(self.folder / file), self.wakeups.extend)
+        self.nodes.append(node)
+        self.store, self.redis = node.store, node.store.redis
+        node.sources = {n: ScriptedSource(n, it) for n, it in node.config.sources.items()}
+        node.sinks = {n: ScriptedSink(n, it) for n, it in node.config.sinks.items()}
+        node.sink_locks = {name: threading.Lock() for name in sinks}
+        self.sources |= node.sources
+        self.sinks |= node.sinks
+        node.join()
+
+    def poll(self, *script, source="in"):
+        self.sources[source].script = list(script)
+        queue = "slow" if self.redis.hget(keys.SOURCE + source, "slow") else "poll"
+        return poll_source(self.node, source, queue)
+
+    def add(self, *events, source="in", **page):
+        return self.poll(Page(events, None, **page), source=source)
+
+    def drain(self, sink="out"):
+        return drain_sink(self.node, sink)
+
+    def drain_later(self, seconds, sink="out"):
+        """Skip ahead on the sink's clock, past any hold that Redis's clock would enforce."""
+        self.skipped += seconds
+        self.redis.hdel(keys.SINK + sink, "hold_until")
+        return self.drain(sink)
+
+    def due_in(self, kind, name):
+        due = self.redis.zscore(keys.DUE + kind, name)
+        seconds, microseconds = self.redis.time()
+        return due and due / 1000 - seconds - microseconds / 1e6
+
+    def status(self, kind=None, name=None):
+        report = read_status(self.store, (), ())
+        return report[f"{kind}s"][name] if kind else report
+
+    def source(self, name="in"):
+        return self.status("source", name)
+
+    def sink(self, name="out"):
+        return self.status("sink", name)
+
+    def leftovers(self):
+        """The keys that must be gone once nothing is owed."""
+        prefixes = (
+            *(keys.READY, keys.FOLLOWERS, keys.TAILS, keys.SUSPECT, keys.RETRYING, keys.DEAD),
+            *(keys.FAILURES, keys.OWED, keys.RECEIPTS, keys.LEASE),
+        )
+        found = [key for key in map(bytes.decode, self.redis.keys()) if key.startswith(prefixes)]
+        return found + ["owed_bytes"] * bool(self.status()["store"]["owed_bytes"])
+
+    def close(self):
+        for node in self.nodes:
+            node.store.close()
