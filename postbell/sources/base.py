@@ -1,7 +1,8 @@
 """The Source contract. A source only fetches: schedules, leases and storage are not its job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
@@ -17,6 +18,17 @@ class Snapshots(Protocol):
     def get(self, keys: Sequence[str]) -> list[bytes | None]: ...
 
     def scan(self, prefix: str) -> Iterator[tuple[str, bytes]]: ...
+
+
+class Vault(Protocol):
+    """Credentials that change, such as OAuth tokens: encrypted, and shared by all workers."""
+
+    def get(self, key: str) -> bytes | None: ...
+
+    def put(self, key: str, value: bytes) -> None: ...
+
+    def lock(self, key: str) -> AbstractContextManager[None]:
+        """Held by one worker at a time, as for a refresh."""
 
 
 @dataclass
@@ -58,6 +70,8 @@ class Source(ABC, Generic[S]):
     """One configured account. Creating it does no I/O; it is never polled twice at once."""
 
     settings_class: ClassVar[type[SourceSettings]]
+    vault: Vault
+    """Set before the first call of a method."""
 
     def __init__(self, name: str, settings: S) -> None:
         self.name = name
@@ -73,6 +87,18 @@ class Source(ABC, Generic[S]):
         """Yield what is new. May be closed after any page, and is then polled again.
 
         Raises `Unavailable` or `CredentialsRejected`; the pages before that stay stored.
+        """
+
+    @property
+    def pushes(self) -> bool:
+        """Whether `watch` has anything to do."""
+        return False
+
+    async def watch(self, notify: Callable[[], None]) -> None:
+        """Call `notify` once listening has begun, and whenever there may be something new.
+
+        Shares one event loop with thousands of accounts, and runs until it is cancelled.
+        Returning means that the server offers no push. After an error it is called again.
         """
 
     def check(self) -> None:
