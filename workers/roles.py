@@ -1,4 +1,4 @@
-"""Which processes each of `postbell run`, `worker`, `beat` and `flower` consists of."""
+"""Which processes each of `postbell run`, `worker`, `beat`, `watch` and `flower` consists of."""
 
 import logging
 import socket
@@ -13,11 +13,13 @@ from postbell.data_dir import DataDir, server_token
 from postbell.engine.current import node_of
 from postbell.errors import ConfigError
 from postbell.logs import set_up_logs
+from postbell.processes import allow_many_open_files
 from postbell.store.access import SHARED_SOCKET, require_running
 from postbell.store.private_server import PrivateServer
 
 from .celery_app import app
 from .supervisor import supervise
+from .watcher import run_watcher
 from .worker import run_worker
 
 log = logging.getLogger("postbell.supervisor")
@@ -27,6 +29,7 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
     node = node_of(app)
     config = node.config
     set_up_logs(node.redact)
+    allow_many_open_files()
     roles: dict[str, Callable[[], None]] = {}
     chores: list[Callable[[], None]] = []
     if command in ("run", "beat"):
@@ -34,6 +37,8 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
     if command in ("run", "worker"):
         for queue in queues or QUEUES:
             roles[f"worker {queue}"] = partial(run_worker, queue, concurrency)
+    if command == "watch" or (command == "run" and any(it.pushes for it in node.sources.values())):
+        roles["watch"] = run_watcher
     with ExitStack() as stack:
         if command == "run" and not config.redis:
             chores.append(_start_private_redis(config, stack))

@@ -43,7 +43,7 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
         _refuse_if_stopped(store, source)
         try:
             if before["state"]:
-                jobs.wake_source(store, source, manual=True)
+                jobs.request_poll(store, source)
             else:  # No node has announced the source yet; the first that does takes this.
                 send_wakeups(app, [("poll", source)])
         except OperationalError as error:

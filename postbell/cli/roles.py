@@ -52,5 +52,6 @@ COMMANDS = [
     _role("listen", "The same as `run`.", runs="run", hidden=True),
     worker,
     _role("beat", "Run the scheduler that sends due polls to the workers."),
+    _role("watch", "Hold push connections, such as IMAP IDLE, and enqueue polls."),
     _role("flower", "Run Celery's dashboard, behind the server token."),
 ]

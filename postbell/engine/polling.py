@@ -30,12 +30,12 @@ def poll_source(node: Node, name: str, queue: str) -> int:
         return PollTurn(node, lease, turn, queue, account).run() if turn else 0
 
 
-def retry_delay(error: Exception, failures: int, freq: float) -> float:
-    """Seconds until the next poll, after this many failures in a row."""
+def retry_delay(error: Exception, failures: int, longest: float) -> float:
+    """Seconds until the next login, after this many failures in a row."""
     if isinstance(error, CredentialsRejected):
         # Servers ban an address after some 100 bad logins a day, for all of its accounts.
         return min(300 * 3.0 ** min(failures - 1, 4), 6 * 3600)
-    return min(2.0 ** min(failures - 1, 10), max(freq, 30), 900)
+    return min(2.0 ** min(failures - 1, 10), longest)
 
 
 class PollTurn:
@@ -127,7 +127,9 @@ class PollTurn:
         self._raise_alarm("failing", f"{self.lease.name} is failing: {text}", details)
         self._end(
             {**details, "failures": failures, "slow": 1},
-            delay=retry_delay(error, failures, self.source.settings.freq),
+            delay=retry_delay(
+                error, failures, longest=min(max(self.source.settings.freq, 30), 900)
+            ),
             hold=error.retry_after if isinstance(error, Unavailable) else 0,
         )
 

@@ -96,9 +96,14 @@ def renew_leases(store: Store, leases: Sequence[Lease]) -> list[bool]:
     return list(store.run("renew_leases", leases=leases, lease_ms=LEASE_SECONDS * 1000)["renewed"])
 
 
-def wake_source(store: Store, name: str, *, manual: bool) -> None:
-    """Ask for a poll; during one, for another after it. Only `manual` cuts a back-off short."""
-    store.run("wake_source", name=name, manual=manual)
+def request_poll(store: Store, name: str) -> None:
+    """A person asks for a poll, which cuts a back-off short. During a poll, another follows it."""
+    store.run("wake_sources", names=[name], manual=True)
+
+
+def notify_sources(store: Store, names: Sequence[str]) -> None:
+    """Like `request_poll`, but a source that is failing or paused goes on waiting."""
+    store.run("wake_sources", names=names, manual=False)
 
 
 def wake_due(store: Store) -> bool:

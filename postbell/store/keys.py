@@ -8,6 +8,8 @@ STORE = "postbell:store"  # hash: format, key check, counters, limits
 NODES = "postbell:nodes"  # hash: node -> its sources, sinks and limits
 NODE_EXPIRY = "postbell:node-expiry"  # zset: node -> when it counts as gone
 ROUTES = "postbell:routes"  # hash: sink -> Route
+WATCHERS = "postbell:watchers"  # hash: watcher -> the sources that it can watch
+WATCHER_LEASES = "postbell:watcher-leases"  # zset: watcher -> the end of its lease
 
 # Sources and sinks are both jobs; their kind is "source" or "sink".
 NAMES = "postbell:names:"  # kind; set, removed jobs included

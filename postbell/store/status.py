@@ -1,6 +1,6 @@
 """The state of every source and sink, as `postbell status` shows it."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from datetime import UTC, datetime
 from typing import Any
 
@@ -26,15 +26,21 @@ def backfill_progress(store: Store) -> dict[str, tuple[int, int]]:
     }
 
 
-def _read_jobs(
-    store: Store, kind: Kind, new: Iterable[str], *fields: str
+def read_jobs(
+    store: Store, kind: Kind, names: Sequence[str], *fields: str
 ) -> dict[str, dict[str, Any]]:
-    names = sorted({*job_names(store, kind), *new})
+    """For each name, those of the fields that are set."""
     jobs: dict[str, dict[str, Any]] = {}
     for start in range(0, len(names), _CHUNK):
         chunk = names[start : start + _CHUNK]
         jobs |= store.run("read_jobs", kind=kind, names=chunk, fields=fields)["jobs"]
     return {name: jobs[name] for name in names}
+
+
+def _read_all(
+    store: Store, kind: Kind, new: Iterable[str], *fields: str
+) -> dict[str, dict[str, Any]]:
+    return read_jobs(store, kind, sorted({*job_names(store, kind), *new}), *fields)
 
 
 def _state(job: dict[str, Any]) -> str:
@@ -70,8 +76,8 @@ def read_status(
 ) -> dict[str, Any]:
     """The given names are shown as starting, should the store not know them yet."""
     common = ("state", "removed", "error")
-    sources = _read_jobs(store, "source", new_sources, *common, "last_success", "problem", "events")
-    sinks = _read_jobs(store, "sink", new_sinks, *common, "backlog", "delivered")
+    sources = _read_all(store, "source", new_sources, *common, "last_success", "problem", "events")
+    sinks = _read_all(store, "sink", new_sinks, *common, "backlog", "delivered")
     stored, owed, limit = (
         int(value or 0)
         for value in store.redis.hmget(keys.STORE, "stored_bytes", "owed_bytes", "max_backlog")

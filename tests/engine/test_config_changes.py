@@ -19,7 +19,7 @@ def test_removed_jobs_keep_their_data_and_go_on_when_they_return(rig):
     assert (rig.source()["state"], rig.sink()["state"]) == ("removed", "removed")
     rig.wakeups.clear()
     jobs.wake_due(rig.store)
-    jobs.wake_source(rig.store, "in", manual=True)
+    jobs.request_poll(rig.store, "in")
     assert rig.wakeups == []
     rig.start()
     jobs.wake_due(rig.store)

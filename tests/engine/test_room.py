@@ -58,7 +58,7 @@ def test_at_the_limit_a_source_pauses_and_later_goes_on_from_its_cursor(rig):
     assert "max_backlog" in rig.source()["last_error"]
     assert "max_backlog" in rig.status()["store"]["warning"]
     rig.wakeups.clear()
-    jobs.wake_source(rig.store, "in", manual=False)
+    jobs.notify_sources(rig.store, ["in"])
     history.keep_up(rig.store)
     assert (rig.wakeups, rig.due_in("source", "in")) == ([], None)
 

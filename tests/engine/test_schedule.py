@@ -11,7 +11,7 @@ from tests.engine.rig import event
 def test_a_new_source_is_woken_at_once_and_only_once(rig):
     for _ in range(3):
         jobs.wake_due(rig.store)
-        jobs.wake_source(rig.store, "in", manual=True)
+        jobs.request_poll(rig.store, "in")
     assert rig.wakeups == [["poll", "in"]]
 
 
@@ -24,7 +24,7 @@ def test_the_next_poll_comes_after_freq_or_when_the_page_asks(rig):
 
 def test_a_notice_during_a_poll_brings_another_poll(rig):
     def notice(_poll):
-        jobs.wake_source(rig.store, "in", manual=False)
+        jobs.notify_sources(rig.store, ["in"])
         assert poll_source(rig.node, "in", "poll") == 0
         assert rig.wakeups == []
         return Page([], 1)
@@ -38,7 +38,7 @@ def test_a_backfill_gives_its_slot_to_a_waiting_source(rig, monkeypatch):
     rig.start(sources=["in", "other"], sinks={"out": {"match": []}})
     pages = [Page([event(n)], n, progress=(n + 1, 10)) for n in range(10)]
     assert rig.poll(*pages[:4]) == 4
-    jobs.wake_source(rig.store, "other", manual=True)
+    jobs.request_poll(rig.store, "other")
     assert rig.poll(*pages[4:]) == 2
     assert rig.sources["in"].polls[-1].last_page
     assert rig.wakeups == [["poll", "other"], ["poll", "in"]]
@@ -64,7 +64,7 @@ def test_an_account_that_is_slow_but_works_stays_on_the_slow_queue(rig, monkeypa
     monkeypatch.setattr("postbell.engine.polling.QUICK_LOGIN_SECONDS", 0)
     rig.poll(Unavailable("no login in time"))
     rig.poll()
-    jobs.wake_source(rig.store, "in", manual=True)
+    jobs.request_poll(rig.store, "in")
     assert (rig.source()["state"], rig.wakeups) == ("ok", [["slow", "in"]])
 
 
@@ -75,7 +75,7 @@ def test_a_refused_login_is_tried_fewer_than_ten_times_a_day(rig):
         waited += rig.due_in("source", "in")
     assert rig.source()["state"] == "needs_login"
     assert waited > 86400
-    jobs.wake_source(rig.store, "in", manual=False)
+    jobs.notify_sources(rig.store, ["in"])
     assert rig.wakeups == []
     rig.start()  # The password may have been corrected.
     assert rig.due_in("source", "in") <= 0
@@ -86,7 +86,7 @@ def test_a_wait_outlasts_manual_polls_and_restarts(rig, step):
     rig.poll(step)
     rig.start()
     jobs.wake_due(rig.store)
-    jobs.wake_source(rig.store, "in", manual=True)
+    jobs.request_poll(rig.store, "in")
     rig.poll()
     assert (rig.wakeups, rig.sources["in"].polls) == ([], [])
     assert rig.due_in("source", "in") == pytest.approx(300, abs=10)
