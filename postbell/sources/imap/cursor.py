@@ -1,0 +1,111 @@
+"""Where the reading of an account stands. Its size does not grow with the number of mails."""
+
+from collections.abc import Sequence
+from time import time
+
+from msgspec import Struct
+
+_MOST_GAPS = 20
+_GAP_REACH = 1000
+_GAP_SECONDS = 900
+_LONGEST_BACKOFF = 6 * 3600
+
+
+class Anchor(Struct, omit_defaults=True):
+    """The mail at the highest UID. Other mail there shows that the server has reused UIDs."""
+
+    uid: int
+    size: int | None = None
+    received: float | None = None
+    message_id: str | None = None
+    digest: str | None = None
+
+
+class Retry(Struct, omit_defaults=True):
+    attempts: int = 0
+    due: float = 0
+    reported: str | None = None
+    """The reason given in `imap.message_failed`, once that is sent."""
+
+
+class Gap(Struct, array_like=True):
+    """UIDs that were passed without mail. They are watched for a while, as mail can show late."""
+
+    low: int
+    high: int
+    until: float
+
+
+class MailboxCursor(Struct, omit_defaults=True):
+    uid_validity: int
+    generation: int = 0
+    """Counts the times that the UIDs lost their meaning."""
+    highest_uid: int = 0
+    """Mail above it is new. It rests on a mail that was read, never on the server's word alone."""
+    scan_end: int = 0
+    """The highest UID when this generation began."""
+    unwanted_end: int = 0
+    """With `start_from_beginning: false`, the highest UID at the first poll."""
+    backlog: list[tuple[int, int]] = []
+    """Ascending ranges below `highest_uid` that are still to be read."""
+    done: int = 0
+    total: int = 0
+    retries: dict[int, Retry] = {}
+    gaps: list[Gap] = []
+    anchor: Anchor | None = None
+    uid_next: int | None = None
+    exists: int | None = None
+
+    def pass_backlog(self, listed: Sequence[int], end: int) -> None:
+        """Move the backfill position past `end`. `listed` are the UIDs on the way."""
+        low, high = self.backlog[0]
+        if end > self.highest_uid - _GAP_REACH:
+            for before, after in zip([low - 1, *listed], [*listed, end + 1], strict=True):
+                self.watch_gap(before + 1, after - 1)
+        self.backlog[:1] = [(end + 1, high)] if end < high else []
+        self.done = min(self.done + len(listed), self.total) if self.backlog else self.total
+
+    def mark_read(self, uid: int) -> None:
+        self.retries.pop(uid, None)
+        if uid > self.highest_uid:
+            self.watch_gap(self.highest_uid + 1, uid - 1)
+            self.highest_uid = uid
+        elif gap := next((gap for gap in self.gaps if gap.low <= uid <= gap.high), None):
+            self.gaps.remove(gap)
+            self.watch_gap(gap.low, uid - 1)
+            self.watch_gap(uid + 1, gap.high)
+
+    def mark_failed(self, uid: int, seconds_lost: float) -> Retry:
+        """Back off the further, the longer the attempt kept other mail waiting."""
+        retry = self.retries.setdefault(uid, Retry())
+        retry.attempts += 1
+        backoff = max(seconds_lost, 1) * 2 ** min(retry.attempts, 20)
+        retry.due = time() + min(backoff, _LONGEST_BACKOFF)
+        return retry
+
+    def watch_gap(self, low: int, high: int) -> None:
+        if low <= high:
+            self.gaps.append(Gap(max(low, high - _GAP_REACH), high, int(time()) + _GAP_SECONDS))
+            self.gaps = sorted(self.gaps, key=lambda gap: gap.low)[-_MOST_GAPS:]
+
+
+class Cursor(Struct, omit_defaults=True):
+    first_poll: int
+    mailboxes: dict[str, MailboxCursor] = {}
+    last_served: str | None = None
+    """The next poll starts after this mailbox, so that a huge one starves no other."""
+    downloaded: dict[int, int] = {}
+    """Bytes in each of the last 24 hours, kept only under a daily limit."""
+    failures: dict[str, str] = {}
+    """Why each failing mailbox failed."""
+    problem: str = ""
+    """As last shown, so that a change is a change of the cursor and gets stored."""
+
+    def downloaded_today(self) -> int:
+        hour = int(time() // 3600)
+        return sum(size for then, size in self.downloaded.items() if then >= hour - 24)
+
+    def count_download(self, size: int) -> None:
+        hour = int(time() // 3600)
+        self.downloaded = {then: n for then, n in self.downloaded.items() if then >= hour - 24}
+        self.downloaded[hour] = self.downloaded.get(hour, 0) + size

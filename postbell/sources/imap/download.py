@@ -1,0 +1,265 @@
+"""Downloads mail in batches, and narrows a batch that fails down to the message at fault."""
+
+import random
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from datetime import datetime
+from time import monotonic
+
+from postbell.sources.imap.errors import (
+    CommandFailed,
+    ConnectionLost,
+    Garbled,
+    MailboxFailed,
+    Oversized,
+    Refused,
+    TimedOut,
+)
+from postbell.sources.imap.replies import Fetched, FetchResult
+from postbell.sources.imap.session import Session
+
+BATCH_BYTES = 4 * 2**20
+_PART = 2 * 2**20
+_SMALL_PART = 128 * 2**10
+_MOST_PARTS = 10_000
+_ASSUMED_SIZE = 64 * 2**10
+_MOST_UIDS = 500
+"""Keeps a command under the 8,192 bytes that every server takes (RFC 7162, section 4)."""
+_FACTS = "FLAGS INTERNALDATE RFC822.SIZE"
+_REPLY_IN_BODY = re.compile(rb"\* +\d+ +FETCH", re.I)
+_STAND_IN = b"Subject: Retrieval using the IMAP4 protocol failed"
+
+
+@dataclass(slots=True)
+class Mail:
+    uid: int
+    raw: bytes
+    size: int
+    flags: list[str]
+    received_at: datetime | None
+    omitted: str | None = None
+    """Why `raw` holds only the headers."""
+
+
+@dataclass(slots=True)
+class Failure:
+    uid: int
+    reason: str
+    seconds_lost: float = 0
+    maybe_late: bool = False
+    """The server had nothing to give yet, which often mends itself within moments."""
+
+
+@dataclass(slots=True)
+class Gone:
+    """Deleted between the listing and the download."""
+
+    uid: int
+
+
+Outcome = Mail | Failure | Gone
+
+
+class _NoBody(CommandFailed):
+    """The server said OK, but did not give the mail."""
+
+
+class Downloader:
+    """Downloads from the session's open mailbox.
+
+    `listed` has the sizes, which are only hints. `witnesses` are other UIDs of the mailbox: if
+    those fail too, the server is down and no message is to blame.
+    """
+
+    def __init__(
+        self, session: Session, listed: dict[int, Fetched], witnesses: Sequence[int] = ()
+    ) -> None:
+        self._session = session
+        self._listed = listed
+        self._witnesses = witnesses
+        self._max_size = session.settings.max_message_size
+        self._last_good: int | None = None
+
+    def batches(self, uids: Sequence[int], go_on: Callable[[], bool]) -> Iterator[list[Outcome]]:
+        """Yield an outcome for each UID, in order, for as long as `go_on` allows another FETCH.
+
+        That FETCH is sent before the yield, so the server works while the caller does.
+        """
+        plan = self._plan(uids)
+        batch = next(plan, None)
+        if batch:
+            self._start(batch)
+        while batch:
+            mails = {} if self._is_large(batch[0]) else self._finish(batch)
+            outcomes: list[Outcome] = []
+            held = 0
+            for uid in batch:
+                if held > BATCH_BYTES or (outcomes and isinstance(outcomes[-1], Failure)):
+                    yield outcomes
+                    outcomes, held = [], 0
+                outcome = mails.get(uid) or self.alone(uid)
+                outcomes.append(outcome)
+                if isinstance(outcome, Mail):
+                    self._last_good = uid
+                    held += 0 if uid in mails else len(outcome.raw)
+            batch = next(plan, None) if go_on() else None
+            if batch:
+                self._start(batch)
+            yield outcomes
+
+    def alone(self, uid: int) -> Outcome:
+        """Try one mail twice. Between the tries, make sure that the server serves others."""
+        started = monotonic()
+        try:
+            return self._download(uid, _PART if self._is_large(uid) else None)
+        except CommandFailed as error:
+            first_error = error
+        if not self._session.search([(uid, uid)]):
+            return Gone(uid)
+        if isinstance(first_error, (ConnectionLost, Refused)):
+            self._rule_out_outage(uid, first_error)
+        part = {TimedOut: _SMALL_PART, Oversized: _PART}.get(type(first_error))
+        try:
+            return self._download(uid, part)
+        except CommandFailed as error:
+            return Failure(uid, str(error), monotonic() - started, isinstance(error, _NoBody))
+
+    def _size(self, uid: int) -> int:
+        listed = self._listed.get(uid)
+        return _ASSUMED_SIZE if listed is None or listed.size is None else listed.size
+
+    def _is_large(self, uid: int) -> bool:
+        return self._size(uid) > min(BATCH_BYTES, self._max_size)
+
+    def _plan(self, uids: Sequence[int]) -> Iterator[list[int]]:
+        """Group by count and by bytes. A large mail is a group of its own."""
+        most = min(self._session.settings.batch_size, self._session.window, _MOST_UIDS)
+        batch: list[int] = []
+        total = 0
+        for uid in uids:
+            size = BATCH_BYTES + 1 if self._is_large(uid) else self._size(uid)
+            if batch and (len(batch) == most or total + size > BATCH_BYTES):
+                yield batch
+                batch, total = [], 0
+            batch.append(uid)
+            total += size
+        if batch:
+            yield batch
+
+    def _start(self, batch: list[int]) -> None:
+        if not self._is_large(batch[0]):
+            self._session.start_fetch(batch, f"{_FACTS} BODY.PEEK[]")
+
+    def _finish(self, batch: list[int]) -> dict[int, Mail]:
+        """The mails of the batch that are beyond doubt."""
+        result, failed = FetchResult(), False
+        try:
+            self._session.finish_fetch(result, BATCH_BYTES)
+        except Garbled:
+            return {}
+        except CommandFailed:
+            failed = True
+        mails = {}
+        for uid in batch:
+            fetched = result.by_uid.get(uid)
+            if fetched and (raw := self._whole_body(uid, fetched)) and len(raw) <= self._max_size:
+                mails[uid] = self._mail(uid, fetched, raw)
+        if failed or len(mails) < len(batch):
+            # A body announced too long can swallow the next reply and still end in the right place.
+            return {uid: mail for uid, mail in mails.items() if not _REPLY_IN_BODY.search(mail.raw)}
+        return mails
+
+    def _whole_body(self, uid: int, fetched: Fetched) -> bytes | None:
+        raw = fetched.body
+        if raw is None or fetched.contradicted or fetched.origin or _is_stand_in(raw):
+            return None
+        return raw if raw or self._size(uid) == 0 else None
+
+    def _mail(self, uid: int, fetched: Fetched, raw: bytes, omitted: str | None = None) -> Mail:
+        size = max(self._size(uid), self._max_size + 1) if omitted else len(raw)
+        return Mail(uid, raw, size, fetched.flags or [], fetched.received_at, omitted)
+
+    def _download(self, uid: int, part: int | None) -> Mail:
+        """Download one mail: whole, or in parts of this size that each have a full deadline."""
+        if self._size(uid) > self._max_size and not self._ends_within_limit(uid):
+            return self._headers_only(uid)
+        if part:
+            fetched = self._in_parts(uid, part)
+        else:
+            fetched = self._fetch(uid, f"{_FACTS} BODY.PEEK[]", 2 * self._size(uid))
+        raw = self._whole_body(uid, fetched)
+        if raw is None:
+            raise _NoBody("The server lists this mail but does not give its content.")
+        if len(raw) > self._max_size:
+            return self._headers_only(uid)
+        return self._mail(uid, fetched, raw)
+
+    def _in_parts(self, uid: int, part: int) -> Fetched:
+        """Stops soon after `max_message_size`."""
+        first = self._fetch(uid, f"{_FACTS} BODY.PEEK[]<0.{part}>", self._max_size)
+        if not first.body or first.origin or len(first.body) > part:
+            return first
+        parts, total = [first.body], len(first.body)
+        while total <= self._max_size and (len(parts[-1]) == part or total < self._size(uid)):
+            fetched = self._fetch(uid, f"BODY.PEEK[]<{total}.{part}>", part)
+            if not fetched.body and (len(parts[-1]) < part or total >= self._size(uid)):
+                break
+            in_place = fetched.origin == total and not fetched.contradicted
+            if not fetched.body or not in_place or len(parts) == _MOST_PARTS:
+                raise _NoBody("The server gave only a part of this mail.")
+            parts.append(fetched.body)
+            total += len(fetched.body)
+        first.body = b"".join(parts)
+        return first
+
+    def _ends_within_limit(self, uid: int) -> bool:
+        """Look for one byte past the limit, since a listed size can be wrong."""
+        try:
+            return self._fetch(uid, f"BODY.PEEK[]<{self._max_size}.1>").body == b""
+        except (Refused, Garbled, _NoBody):
+            return False
+
+    def _headers_only(self, uid: int) -> Mail:
+        fetched = self._fetch(uid, f"{_FACTS} BODY.PEEK[HEADER]")
+        if not fetched.header:
+            raise _NoBody("The server lists this mail but does not give its headers.")
+        why = f"The mail is larger than max_message_size ({self._max_size:,} bytes)."
+        return self._mail(uid, fetched, fetched.header, why)
+
+    def _fetch(self, uid: int, items: str, expected_bytes: int = 0) -> Fetched:
+        result = FetchResult()
+        self._session.start_fetch([uid], items)
+        self._session.finish_fetch(result, min(expected_bytes, self._max_size))
+        if fetched := result.by_uid.get(uid):
+            return fetched
+        # A reply without a UID is ours if it has the place and the size that the listing gave.
+        listed = self._listed.get(uid)
+        fetched = result.by_sequence.get(listed.sequence) if listed else None
+        if listed and fetched and fetched.uid is None and fetched.size == listed.size:
+            return fetched
+        raise _NoBody("The server lists this mail but does not give its content.")
+
+    def _rule_out_outage(self, uid: int, error: CommandFailed) -> None:
+        others = [other for other in self._witnesses if other != uid]
+        # Some are random, so that no pattern of bad mail passes for an outage at every poll.
+        chosen = [*others[-1:], *others[:1], *random.sample(others, min(len(others), 2))]
+        outage = isinstance(error, ConnectionLost) and bool(self._witnesses)
+        for other in dict.fromkeys([self._last_good, *chosen] if self._last_good else chosen):
+            try:
+                if self._fetch(other, "BODY.PEEK[]<0.1024>", self._size(other)).body:
+                    return
+            except (ConnectionLost, Refused):
+                outage = True
+            except CommandFailed:
+                continue
+        if outage:
+            raise MailboxFailed(f"No mail can be downloaded for now. {error}") from error
+
+
+def _is_stand_in(raw: bytes) -> bool:
+    """Exchange serves a notice in place of a mail it cannot convert. That never travelled."""
+    if raw.find(_STAND_IN, 0, 4096) < 0:
+        return False
+    header = b"\n" + re.split(rb"\n\r?\n", raw, maxsplit=1)[0]
+    return b"\n" + _STAND_IN in header and b"\nReceived:" not in header

@@ -1,0 +1,102 @@
+"""Recognises mail by its content when UIDs cannot be trusted."""
+
+import re
+from base64 import urlsafe_b64encode
+from collections.abc import Iterable
+from hashlib import sha256
+
+from postbell.sources.base import Snapshots
+from postbell.sources.imap.cursor import Anchor
+from postbell.sources.imap.download import Downloader, Mail
+from postbell.sources.imap.errors import CommandFailed
+from postbell.sources.imap.replies import Fetched
+from postbell.sources.imap.session import Session
+
+_HEADER_END = re.compile(rb"\n\r?\n")
+_MESSAGE_ID = re.compile(rb"^message-id:\s*(\S{1,200})", re.I | re.M)
+
+
+def digest_of(content: bytes) -> str:
+    return urlsafe_b64encode(sha256(content).digest()[:12]).decode()
+
+
+class Copies:
+    """Counts the copies of each content in one mailbox, for one page.
+
+    A snapshot holds how many copies were ever delivered, and how many were met in the latest
+    generation of UIDs. It is stored with the page, so a rescan can stop or restart anywhere.
+    """
+
+    def __init__(
+        self, snapshots: Snapshots, mailbox: str, generation: int, digests: Iterable[str]
+    ) -> None:
+        self.changes: dict[str, bytes | None] = {}
+        self._prefix = f"mail:{digest_of(mailbox.encode())[:8]}:"
+        self._generation = generation
+        keys = [self._prefix + digest for digest in digests]
+        self._stored = dict(zip(keys, snapshots.get(keys), strict=True)) if keys else {}
+
+    def is_repeat(self, digest: str) -> bool:
+        """Whether more copies were delivered than this generation has met so far."""
+        delivered, met = self._counts(digest)
+        return met < delivered
+
+    def count(self, digest: str, *, repeat: bool) -> None:
+        delivered, met = self._counts(digest)
+        counts = delivered if repeat else delivered + 1, self._generation, met + 1
+        self.changes[self._prefix + digest] = b"%d %d %d" % counts
+
+    def _counts(self, digest: str) -> tuple[int, int]:
+        key = self._prefix + digest
+        record = self.changes.get(key) or self._stored[key]
+        if record is None:
+            return 0, 0
+        delivered, generation, met = map(int, record.split())
+        return delivered, met if generation == self._generation else 0
+
+
+def anchor_of(mail: Mail, digest: str, listed: Fetched | None) -> Anchor:
+    received = mail.received_at.timestamp() if mail.received_at else None
+    return Anchor(mail.uid, listed.size if listed else None, received, _id_in(mail.raw), digest)
+
+
+def look_up_anchor(session: Session, uid: str) -> Anchor | None:
+    """Describe the mail at this UID, or for `*` the last one, without downloading it."""
+    try:
+        result = session.describe(
+            uid, "RFC822.SIZE INTERNALDATE BODY.PEEK[HEADER.FIELDS (MESSAGE-ID)]"
+        )
+    except CommandFailed:
+        return None
+    # Flag changes of other mail can come at any time, and have no size.
+    described = [key for key, fetched in result.by_uid.items() if fetched.size is not None]
+    found = max((key for key in described if uid in ("*", str(key))), default=None)
+    if found is None:
+        return None
+    fetched = result.by_uid[found]
+    received = fetched.received_at.timestamp() if fetched.received_at else None
+    return Anchor(found, fetched.size, received, _id_in(fetched.header or b""))
+
+
+def confirm_anchor(session: Session, anchor: Anchor) -> Anchor | None:
+    """The anchor to keep, or None if other mail now has its UID."""
+    now = look_up_anchor(session, str(anchor.uid))
+    if now is None:
+        return anchor
+    facts = [
+        (getattr(anchor, key), getattr(now, key)) for key in ("size", "received", "message_id")
+    ]
+    if all(old == new or None in (old, new) for old, new in facts):
+        return anchor
+    # Some servers revise a size or a date. The content has the last word.
+    mail = Downloader(session, {}).alone(anchor.uid) if anchor.digest else None
+    if isinstance(mail, Mail) and digest_of(mail.raw) == anchor.digest:
+        now.digest = anchor.digest
+        return now
+    return None
+
+
+def _id_in(raw: bytes) -> str | None:
+    end = _HEADER_END.search(raw)
+    found = _MESSAGE_ID.search(raw, 0, end.start() if end else len(raw))
+    return digest_of(found[1]) if found else None

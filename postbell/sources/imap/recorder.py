@@ -1,0 +1,125 @@
+"""Turns what was downloaded into events, and moves the mailbox's cursor to match."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from datetime import datetime
+from hashlib import sha256
+
+import msgspec
+
+from postbell.events import Event
+from postbell.mail.errors import UnreadableMail
+from postbell.mail.events import mail_events
+from postbell.sources.base import Snapshots
+from postbell.sources.imap.cursor import MailboxCursor
+from postbell.sources.imap.download import Failure, Gone, Mail, Outcome
+from postbell.sources.imap.identity import Copies, anchor_of, digest_of
+from postbell.sources.imap.replies import Fetched
+from postbell.sources.imap.settings import ImapSettings
+
+log = logging.getLogger(__name__)
+
+
+@dataclass
+class Findings:
+    """A page without the parts that concern the whole account."""
+
+    events: list[Event] = field(default_factory=list)
+    snapshots: dict[str, bytes | None] = field(default_factory=dict)
+    downloaded: int = 0
+
+
+@dataclass
+class Recorder:
+    settings: ImapSettings
+    account: str
+    mailbox: str
+    cursor: MailboxCursor
+    snapshots: Snapshots
+    first_poll: int
+
+    @property
+    def cutoff(self) -> float | None:
+        """A scan leaves out mail that the server received before this time."""
+        since = self.settings.since.timestamp() if self.settings.since else None
+        return since if self.settings.start_from_beginning else max(self.first_poll, since or 0)
+
+    def is_too_old(self, uid: int, received_at: datetime | None) -> bool:
+        if uid > self.cursor.scan_end or received_at is None or (cutoff := self.cutoff) is None:
+            return False
+        return received_at.timestamp() < cutoff
+
+    def record(self, outcomes: Sequence[Outcome], listed: dict[int, Fetched]) -> Findings:
+        cursor = self.cursor
+        mails = [outcome for outcome in outcomes if isinstance(outcome, Mail)]
+        digests = {mail.uid: digest_of(mail.raw) for mail in mails}
+        copies = Copies(self.snapshots, self.mailbox, cursor.generation, digests.values())
+        events: list[Event] = []
+        for outcome in outcomes:
+            if isinstance(outcome, Mail):
+                events += self._read(outcome, digests[outcome.uid], copies)
+            elif isinstance(outcome, Gone):
+                self._forget(outcome.uid)
+            else:
+                events += self._fail(outcome)
+        for mail in reversed(mails):
+            if mail.uid == cursor.highest_uid:
+                cursor.anchor = anchor_of(mail, digests[mail.uid], listed.get(mail.uid))
+        return Findings(events, copies.changes, sum(len(mail.raw) for mail in mails))
+
+    def _read(self, mail: Mail, digest: str, copies: Copies) -> list[Event]:
+        events: list[Event] = []
+        if not self.is_too_old(mail.uid, mail.received_at):
+            repeat = mail.uid <= self.cursor.scan_end and copies.is_repeat(digest)
+            if not repeat and mail.uid > self.cursor.unwanted_end:
+                try:
+                    events = self._events(mail, digest)
+                except UnreadableMail as error:
+                    return self._fail(Failure(mail.uid, str(error)))
+            copies.count(digest, repeat=repeat)
+        self.cursor.mark_read(mail.uid)
+        return events
+
+    def _events(self, mail: Mail, digest: str) -> list[Event]:
+        return mail_events(
+            mail.raw,
+            self.settings,
+            source_type="imap",
+            event_id=self._id(mail.uid, digest),
+            entity_id=self._id(mail.uid),
+            received_at=mail.received_at,
+            extra=self._place(mail.uid) | {"flags": mail.flags, "size": mail.size},
+            omitted=mail.omitted,
+        )
+
+    def _fail(self, failure: Failure) -> list[Event]:
+        if failure.uid <= self.cursor.unwanted_end:
+            return []
+        retry = self.cursor.mark_failed(failure.uid, failure.seconds_lost)
+        if retry.reported or (failure.maybe_late and retry.attempts == 1):
+            return []
+        retry.reported = failure.reason[:200]
+        event = Event(
+            event_id=self._id(failure.uid, "failed", self.cursor.generation),
+            event_type="imap.message_failed",
+            entity_id=self._id(failure.uid),
+            summary=f"Cannot read UID {failure.uid} in {self.mailbox}",
+            data=self._place(failure.uid) | {"error": failure.reason},
+        )
+        return [event]
+
+    def _forget(self, uid: int) -> None:
+        log.warning(
+            "imap.message_gone account=%s mailbox=%r uid=%d", self.account, self.mailbox, uid
+        )
+        self.cursor.retries.pop(uid, None)
+        if uid <= self.cursor.highest_uid:
+            self.cursor.watch_gap(uid, uid)
+
+    def _place(self, uid: int) -> dict[str, object]:
+        return {"mailbox": self.mailbox, "uid": uid, "uid_validity": self.cursor.uid_validity}
+
+    def _id(self, uid: int, *more: str | int) -> str:
+        parts = self.account, self.mailbox, self.cursor.uid_validity, uid, *more
+        return sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -1,0 +1,193 @@
+"""The commands of one poll, over a connection that is replaced whenever it breaks."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import TypeVar
+
+from postbell.sources.imap.cache import connections
+from postbell.sources.imap.connection import SMALL_LITERALS, Connection, quote
+from postbell.sources.imap.errors import (
+    CommandFailed,
+    ConnectionLost,
+    MailboxFailed,
+    Refused,
+    Renumbered,
+    TimedOut,
+)
+from postbell.sources.imap.login import log_in
+from postbell.sources.imap.replies import (
+    MAX_UID,
+    FetchResult,
+    Mailbox,
+    MailboxStatus,
+    Reply,
+    parse_examine,
+    parse_list,
+    parse_search,
+)
+from postbell.sources.imap.settings import ImapSettings
+
+T = TypeVar("T")
+
+_WINDOW = 1000
+_CACHED_ANSWER_SECONDS = 10
+_MESSAGE_LIMIT = re.compile(rb"MESSAGELIMIT=([1-9]\d{0,8})")
+
+
+class Session:
+    def __init__(
+        self, settings: ImapSettings, login_timeout: float | None = None, *, reuse: bool = True
+    ) -> None:
+        self.settings = settings
+        self.throttled = False
+        """The server still answers, but has asked us to slow down."""
+        self._login_timeout = login_timeout
+        self._key = (
+            settings.address,
+            settings.security,
+            settings.ca_file,
+            settings.tls_ciphers,
+            settings.username,
+            settings.password,
+        )
+        self._connection = connections.take(self._key) if reuse else None
+        self._reuse = reuse
+        self._maybe_stale = self._connection is not None
+        self._open: tuple[Mailbox, int] | None = None
+
+    def close(self) -> None:
+        if self._reuse and self._connection and self._connection.ready:
+            connections.put(self._key, self._connection)
+        else:
+            self._disconnect()
+
+    @property
+    def capabilities(self) -> tuple[bytes, ...]:
+        return self._connection.capabilities if self._connection else ()
+
+    @property
+    def window(self) -> int:
+        """The most messages that one command should cover (RFC 9738)."""
+        limit = _MESSAGE_LIMIT.search(b" ".join(self.capabilities))
+        return min(int(limit[1]), _WINDOW) if limit else _WINDOW
+
+    def mailboxes(self, *, fresh: bool) -> list[Mailbox]:
+        if not fresh and self._connection and self._connection.mailboxes:
+            return self._connection.mailboxes
+        self._open = None
+        mailboxes = self._ask(b'LIST "" "*"', parse_list)
+        self._connected().mailboxes = mailboxes
+        return mailboxes
+
+    def examine(self, mailbox: Mailbox) -> MailboxStatus:
+        """Open the mailbox read-only. Later commands refer to it, also after a reconnection."""
+        self._open = None
+        if self._connection:
+            self._connection.uid_validity = None
+        try:
+            status = self._ask(b"EXAMINE " + quote(mailbox.encoded), parse_examine)
+        except Refused as error:
+            self._connected().mailboxes = None
+            raise MailboxFailed(f"{error} Check `mailbox`.") from error
+        self._open = mailbox, status.uid_validity
+        self._connected().uid_validity = status.uid_validity
+        return status
+
+    def search(self, ranges: Sequence[tuple[int, int]]) -> list[int]:
+        """The UIDs within ascending ranges, sorted. A range up to `MAX_UID` has no end."""
+        uids: set[int] = set()
+        while ranges:
+            wanted = ",".join(f"{low}:{'*' if high == MAX_UID else high}" for low, high in ranges)
+            listed = self._ask(f"UID SEARCH UID {wanted}".encode(), parse_search)
+            # "n:*" matches the last message even if that lies below n.
+            found = {uid for low, high in ranges for uid in listed if low <= uid <= high}
+            uids |= found
+            if not found or not self._was_cut(len(listed)):
+                break
+            lowest = min(found)
+            ranges = [(low, min(high, lowest - 1)) for low, high in ranges if low < lowest]
+        return sorted(uids)
+
+    def describe(self, uids: str, items: str) -> FetchResult:
+        """Fetch small items. A refusal leaves out some or all of the messages."""
+        result = FetchResult()
+
+        def gather(replies: Iterable[Reply]) -> None:
+            for reply in replies:
+                result.add(reply)
+
+        try:
+            self._ask(f"UID FETCH {uids} (UID {items})".encode(), gather)
+        except Refused:
+            return result
+        return result
+
+    def start_fetch(self, uids: Iterable[int], items: str) -> None:
+        """Send a FETCH and return at once. `finish_fetch` must be the next call."""
+        connection = self._connected()
+        connection.transport.allow(self.settings.timeout)
+        try:
+            connection.send(f"UID FETCH {','.join(map(str, uids))} (UID {items})".encode())
+        except ConnectionLost:
+            return  # Reading the reply fails too, and that is where failures are handled.
+
+    def finish_fetch(self, result: FetchResult, expected_bytes: int) -> None:
+        """Read the reply into `result`, which keeps what came before a failure."""
+        connection = self._connection
+        assert connection
+        connection.transport.allow(self.settings.timeout)
+        for reply in connection.replies(expected_bytes + SMALL_LITERALS):
+            result.add(reply)
+        self.throttled |= "[THROTTLED]" in connection.completion
+
+    def _was_cut(self, results: int) -> bool:
+        """Whether the last command covered only the highest of its UIDs."""
+        limited = any(map(_MESSAGE_LIMIT.match, self.capabilities))
+        said_so = "[MESSAGELIMIT" in self._connected().completion.upper()
+        return said_so or (limited and results >= self.window)
+
+    def _ask(self, command: bytes, parse: Callable[[Iterable[Reply]], T]) -> T:
+        """Run a command, again on a new connection if the server has closed the old one."""
+        maybe_stale, self._maybe_stale = self._maybe_stale, False
+        seconds = self.settings.timeout
+        if maybe_stale:
+            seconds = min(seconds, self._login_timeout or _CACHED_ANSWER_SECONDS)
+        try:
+            return _run(self._connected(), command, parse, seconds)
+        except CommandFailed as error:
+            if isinstance(error, (TimedOut, Refused)) and not maybe_stale:
+                raise
+        self._disconnect()
+        return _run(self._connected(), command, parse, self.settings.timeout)
+
+    def _connected(self) -> Connection:
+        if self._connection and self._connection.ready:
+            return self._connection
+        self._disconnect()
+        self._connection = log_in(self.settings, self._login_timeout)
+        if self._open:
+            self._reopen(self._connection, *self._open)
+        return self._connection
+
+    def _reopen(self, connection: Connection, mailbox: Mailbox, uid_validity: int) -> None:
+        command = b"EXAMINE " + quote(mailbox.encoded)
+        try:
+            status = _run(connection, command, parse_examine, self.settings.timeout)
+        except CommandFailed as error:
+            raise MailboxFailed(str(error)) from error
+        if status.uid_validity != uid_validity:
+            raise Renumbered("Its UIDVALIDITY keeps changing.")
+        connection.uid_validity = uid_validity
+
+    def _disconnect(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+
+def _run(
+    connection: Connection, command: bytes, parse: Callable[[Iterable[Reply]], T], seconds: float
+) -> T:
+    connection.transport.allow(seconds)
+    connection.send(command)
+    return parse(connection.replies())

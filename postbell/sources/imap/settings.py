@@ -1,0 +1,131 @@
+"""The settings of the `imap` source."""
+
+import re
+from datetime import UTC, datetime
+from typing import Any, Literal
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from postbell.mail.settings import MailSettings
+from postbell.settings import ByteSize, ConfigFile, Duration, Null, Port, Text, TextList, setting
+from postbell.sources.imap.providers import PROVIDERS, provider_of
+
+SPECIAL_USES = (
+    "\\All",
+    "\\Archive",
+    "\\Drafts",
+    "\\Flagged",
+    "\\Important",
+    "\\Junk",
+    "\\Sent",
+    "\\Trash",
+)
+_LINE_BREAK_OR_NUL = re.compile(r"[\r\n\0]")
+
+
+class ImapSettings(MailSettings):
+    """Watches the mailboxes of one IMAP account."""
+
+    provider: str | None = Field(
+        None, description=f"Fills in the host and limits. One of {', '.join(PROVIDERS)}."
+    )
+    host: str = Field(description="The server's name. May be left out when `provider` is set.")
+    port: Port | None = Field(None, description="993 with `security: tls`, otherwise 143.")
+    username: Text = Field(description="The login name, often the mail address.")
+    password: SecretStr = Field(description="The password; most providers want an app password.")
+    security: Literal["tls", "starttls", "none"] = Field(
+        "tls", description="How the connection is encrypted. `none` sends the password in clear."
+    )
+    ca_file: ConfigFile | None = Field(
+        None, description="PEM file of a private CA, or a self-signed certificate, to trust."
+    )
+    tls_ciphers: str | None = Field(
+        None, description="OpenSSL cipher list for an old server, such as `DEFAULT:@SECLEVEL=1`."
+    )
+    mailbox: TextList = setting(
+        "INBOX",
+        "A name, a glob with `*`, a special use such as `\\Sent`, or a list of these.",
+    )
+    start_from_beginning: bool = Field(
+        True, description="If false, deliver only mail that arrives after the first poll."
+    )
+    since: datetime | None = Field(
+        None,
+        description="Leave mail received before this date or time (UTC by default) out of the "
+        "backfill.",
+    )
+    timeout: Duration = setting(
+        "2m", "Deadline for one whole command: connect, login or a batch's FETCH."
+    )
+    batch_size: int = Field(50, ge=1, description="Most mails in one FETCH.")
+    daily_download_limit: ByteSize | None = Field(
+        None,
+        description="Most mail to download in 24 hours; a backfill may use four fifths of it. "
+        "2,400 MB for Gmail, otherwise no limit.",
+    )
+    idle: bool = Field(True, description="Also wake on the server's IDLE notice, where offered.")
+
+    @property
+    def address(self) -> tuple[str, int]:
+        return self.host, self.port or (993 if self.security == "tls" else 143)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_provider(cls, given: Any) -> Any:
+        if not isinstance(given, dict):
+            return given
+        typed = {key: value for key, value in given.items() if not isinstance(value, Null)}
+        name = typed.get("provider") or provider_of(str(typed.get("host")).strip().lower())
+        provider = PROVIDERS.get(str(name).lower())
+        if provider is None:
+            return given
+        keys = ("host", "port", "security", "daily_download_limit")
+        defaults = {key: value for key in keys if (value := getattr(provider, key))}
+        return given | defaults | typed | {"provider": str(name).lower()}
+
+    @field_validator("provider")
+    @classmethod
+    def _known_provider(cls, name: str | None) -> str | None:
+        if name is not None and name not in PROVIDERS:
+            raise ValueError(f"use one of {', '.join(PROVIDERS)}, or set `host` instead")
+        return name
+
+    @field_validator("host")
+    @classmethod
+    def _bare_host(cls, host: str) -> str:
+        host = host.strip().lower()
+        if not host or re.search(r"[\s/@\0]", host) or host.count(":") == 1:
+            raise ValueError("give only a name, such as imap.example.org; the port goes in `port`")
+        return host.strip("[]")
+
+    @field_validator("username", "password")
+    @classmethod
+    def _one_line(cls, value: str | SecretStr) -> str | SecretStr:
+        text = value.get_secret_value() if isinstance(value, SecretStr) else value
+        if not text or _LINE_BREAK_OR_NUL.search(text):
+            raise ValueError("must be one line of text, not empty and with no line break after it")
+        return value
+
+    @field_validator("mailbox")
+    @classmethod
+    def _possible_mailboxes(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        if not names:
+            raise ValueError("name at least one mailbox")
+        for name in names:
+            if _LINE_BREAK_OR_NUL.search(name):
+                raise ValueError("a mailbox name must be one line of text")
+            if name.startswith("\\") and name.title() not in SPECIAL_USES:
+                raise ValueError(f"{name} is no special use; use one of {' '.join(SPECIAL_USES)}")
+        return names
+
+    @field_validator("since", mode="before")
+    @classmethod
+    def _iso_date(cls, value: Any) -> datetime | None:
+        # Pydantic would read "2026" as a number of seconds since 1970.
+        if value is None:
+            return None
+        try:
+            moment = datetime.fromisoformat(str(value))
+        except ValueError:
+            raise ValueError("write it as 2026-01-31 or 2026-01-31T09:00:00+01:00") from None
+        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

@@ -1,0 +1,207 @@
+"""One visit to one mailbox: new mail first, then some backlog, then the retries that are due."""
+
+import logging
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
+from time import monotonic, time
+
+from postbell.sources.base import Poll
+from postbell.sources.imap.cursor import Cursor, MailboxCursor
+from postbell.sources.imap.download import Downloader
+from postbell.sources.imap.errors import CommandFailed, Oversized, Refused
+from postbell.sources.imap.identity import confirm_anchor, look_up_anchor
+from postbell.sources.imap.recorder import Findings, Recorder
+from postbell.sources.imap.replies import MAX_UID, Fetched, Mailbox
+from postbell.sources.imap.session import Session
+
+log = logging.getLogger(__name__)
+
+_VISIT_SECONDS = 2
+_RETRIES_PER_POLL = 10
+
+
+class Visit:
+    """Opens the mailbox and sees what there is to do. The cursor always matches what was yielded.
+
+    `may_fetch(is_backlog)` says whether the poll has room for another download.
+    """
+
+    def __init__(
+        self,
+        session: Session,
+        account: str,
+        mailbox: Mailbox,
+        cursor: Cursor,
+        poll: Poll,
+        may_fetch: Callable[[bool], bool],
+    ) -> None:
+        self._started = monotonic()
+        self._session = session
+        self._settings = session.settings
+        self._poll = poll
+        self._may_fetch = may_fetch
+        self._status = session.examine(mailbox)
+        self._new: list[int] = []
+        known = cursor.mailboxes.get(mailbox.name)
+        if known is None:
+            self.cursor = self._begin_scan(generation=0)
+        elif known.uid_validity == self._status.uid_validity and self._look_for_new(known):
+            self.cursor = known
+        else:
+            log.warning("imap.rescan account=%s mailbox=%r", account, mailbox.name)
+            self._new = []
+            self.cursor = self._begin_scan(known.generation + 1)
+        self.cursor.uid_next, self.cursor.exists = self._status.uid_next, self._status.exists
+        cursor.mailboxes[mailbox.name] = self.cursor
+        self._recorder = Recorder(
+            self._settings, account, mailbox.name, self.cursor, poll.snapshots, cursor.first_poll
+        )
+
+    @property
+    def has_new_mail(self) -> bool:
+        return bool(self._new)
+
+    def skip_present_mail(self, first_poll: int) -> None:
+        """Start from now. A later rescan tells old mail by its date, so hash what that misses."""
+        cursor = self.cursor
+        cursor.unwanted_end = cursor.scan_end
+        cursor.backlog, cursor.total = [], 0
+        if cursor.anchor and (cursor.anchor.received or 0) >= first_poll:
+            cursor.backlog = [(max(cursor.scan_end - self._session.window + 1, 1), cursor.scan_end)]
+
+    def read(self) -> Iterator[Findings]:
+        cursor = self.cursor
+        # New mail overtakes only a backlog that would keep it waiting.
+        if cursor.backlog and cursor.total - cursor.done <= 2 * self._settings.batch_size:
+            yield from self._read_backlog()
+            yield from self._read_new()
+        else:
+            yield from self._read_new()
+            yield from self._read_backlog()
+
+    def retry(self) -> Iterator[Findings]:
+        retries, started = self.cursor.retries, monotonic()
+        due = sorted((retry.due, uid) for uid, retry in retries.items() if retry.due <= time())
+        for _, uid in due[:_RETRIES_PER_POLL]:
+            if self._new or monotonic() - started > _VISIT_SECONDS or not self._may_fetch(False):
+                return
+            listed = self._describe([uid])
+            yield self._recorder.record([Downloader(self._session, listed).alone(uid)], listed)
+
+    def _begin_scan(self, generation: int) -> MailboxCursor:
+        cursor = MailboxCursor(self._status.uid_validity, generation)
+        if self._status.exists != 0:
+            self._extend_backlog(cursor, self._status.exists or 0)
+            cursor.scan_end = cursor.highest_uid
+        return cursor
+
+    def _extend_backlog(self, cursor: MailboxCursor, count: int) -> None:
+        """Put all unread mail in the backlog, so that what arrives next need not wait for it."""
+        ceiling = self._status.uid_next or MAX_UID + 1
+        anchor = look_up_anchor(self._session, "*")
+        if anchor and anchor.uid < ceiling:
+            last = anchor.uid
+        else:
+            listed = self._session.search([(cursor.highest_uid + 1, MAX_UID)])
+            anchor, last = None, max((uid for uid in listed if uid < ceiling), default=0)
+        if last > cursor.highest_uid:
+            cursor.backlog.append((cursor.highest_uid + 1, last))
+            cursor.highest_uid, cursor.anchor = last, anchor
+            cursor.total += count
+
+    def _look_for_new(self, cursor: MailboxCursor) -> bool:
+        """List the new mail; False if the server has reused UIDs. No change costs one command."""
+        _, uid_next, exists = self._status
+        changed = (uid_next, exists) != (cursor.uid_next, cursor.exists)
+        quiet = not changed and uid_next == cursor.highest_uid + 1 and not cursor.gaps
+        growth = (exists or 0) - (cursor.exists or 0)
+        flooded = growth > self._session.window
+        if not quiet and not flooded:
+            ranges = [(gap.low, gap.high) for gap in cursor.gaps]
+            listed = self._session.search([*ranges, (cursor.highest_uid + 1, MAX_UID)])
+            self._new = [uid for uid in listed if uid not in cursor.retries]
+        lowered = uid_next and uid_next != cursor.uid_next and uid_next <= cursor.highest_uid
+        if lowered and not any(uid > cursor.highest_uid for uid in self._new):
+            return False
+        if cursor.anchor and (quiet or changed or self._new):
+            anchor = confirm_anchor(self._session, cursor.anchor)
+            if anchor is None:
+                return False
+            cursor.anchor = anchor
+        if flooded:
+            self._extend_backlog(cursor, growth)
+        elif not self._new:
+            cursor.gaps = [gap for gap in cursor.gaps if gap.until > time()]
+        return True
+
+    def _read_new(self) -> Iterator[Findings]:
+        if self._new and self._may_fetch(False):
+            for findings, last in self._download(self._new[: self._session.window], False):
+                self._new = self._new[bisect_right(self._new, last) :]
+                yield findings
+
+    def _read_backlog(self) -> Iterator[Findings]:
+        """Read up to one window of mail, crossing any empty ranges before it."""
+        cursor = self.cursor
+        while cursor.backlog and self._may_fetch(True):
+            uids, end = self._next_window(*cursor.backlog[0])
+            if uids:
+                for findings, last in self._download(uids, True):
+                    count = bisect_right(uids, last)
+                    passed, uids = uids[:count], uids[count:]
+                    cursor.pass_backlog(passed, last if uids else end)
+                    yield findings
+                return
+            cursor.pass_backlog([], end)
+
+    def _next_window(self, low: int, high: int) -> tuple[list[int], int]:
+        """The next UIDs of a range, and the UID up to which that list is complete."""
+        window = self._session.window
+        # The sparser the UIDs, the wider the range that holds a window of mail.
+        spread = max(self.cursor.highest_uid // max(self._status.exists or 1, 1), 1)
+        end = min(low + window * spread - 1, high)
+        while True:
+            try:
+                uids = self._session.search([(low, end)])
+            except (Refused, Oversized):
+                if end - low < window:
+                    raise
+                end = low + (end - low) // 4
+            else:
+                return (uids[:window], uids[window - 1]) if len(uids) > window else (uids, end)
+
+    def _describe(self, uids: Sequence[int]) -> dict[int, Fetched]:
+        """Sizes, and dates where they matter. A bad mail must not make this fail for all."""
+        items = "RFC822.SIZE" if self._recorder.cutoff is None else "RFC822.SIZE INTERNALDATE"
+        # A range from a late mail up to the new ones could cover a great many others.
+        scattered = uids[0] <= self.cursor.highest_uid < uids[-1]
+        wanted = ",".join(map(str, uids[:500])) if scattered else f"{uids[0]}:{uids[-1]}"
+        try:
+            return self._session.describe(wanted, items).by_uid
+        except CommandFailed:
+            return {}
+
+    def _download(self, uids: list[int], is_backlog: bool) -> Iterator[tuple[Findings, int]]:
+        """Yield findings, each with the UID up to which `uids` are dealt with."""
+        cursor, recorder = self.cursor, self._recorder
+        listed = self._describe(uids)
+        old = {uid for uid, mail in listed.items() if recorder.is_too_old(uid, mail.received_at)}
+        wanted = (
+            [uid for uid in uids if uid not in cursor.retries and uid not in old]
+            if is_backlog
+            else uids
+        )
+        if not wanted:
+            yield Findings(), uids[-1]
+            return
+        known_good = [cursor.anchor.uid] if cursor.anchor else []
+        downloader = Downloader(self._session, listed, [*known_good, *wanted, *self._new])
+        # On a slow server, stay long enough that opening and listing are the lesser part.
+        until = monotonic() + max(_VISIT_SECONDS, 4 * (monotonic() - self._started))
+
+        def go_on() -> bool:
+            return not self._poll.last_page and monotonic() < until and self._may_fetch(is_backlog)
+
+        for outcomes in downloader.batches(wanted, go_on):
+            last = outcomes[-1].uid
+            yield recorder.record(outcomes, listed), uids[-1] if last == wanted[-1] else last

@@ -1,0 +1,21 @@
+import time
+
+import pytest
+
+from postbell.sources.imap import cursor, source, visit
+from postbell.sources.imap.cache import connections
+
+
+@pytest.fixture(autouse=True)
+def _no_connection_outlives_a_test():
+    yield
+    connections.close_idle()
+
+
+@pytest.fixture
+def advance(monkeypatch):
+    """Call it with seconds to move the source's wall clock ahead."""
+    offsets = []
+    for module in (cursor, source, visit):
+        monkeypatch.setattr(module, "time", lambda: time.time() + sum(offsets))
+    return offsets.append
