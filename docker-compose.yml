@@ -42,6 +42,10 @@ services:
     <<: *postbell
     command: [worker]
 
+  watch:
+    <<: *postbell
+    command: [watch]
+
   flower:
     <<: *postbell
     command: [flower]

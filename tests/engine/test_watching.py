@@ -1,0 +1,93 @@
+import asyncio
+import threading
+from contextlib import contextmanager, suppress
+
+import pytest
+
+from postbell.engine.watching import Watcher
+from postbell.errors import CredentialsRejected, Unavailable
+from postbell.store import keys
+from postbell.store.watchers import WatcherLease
+from tests.servers.support import wait_until
+
+NAMES = {f"source-{number}" for number in range(600)}
+
+
+def shares(*leases):
+    for lease in leases:
+        lease.renew()
+    return [lease.renew() for lease in leases]
+
+
+def test_watchers_split_the_sources_and_take_over_from_one_whose_lease_ends(rig):
+    leases = [WatcherLease(rig.store, NAMES, 1000) for _ in range(3)]
+    before = shares(*leases)
+    assert sorted(name for share in before for name in share) == sorted(NAMES)
+    assert min(map(len, before)) > 120
+    rig.redis.zadd(keys.WATCHER_LEASES, {leases[2]._id: 1})
+    after = shares(*leases[:2])
+    assert after[0] | after[1] == NAMES
+    assert before[0] < after[0]
+    assert shares(leases[2], *leases[:2]) == [before[2], *before[:2]]
+    leases[0].give_up()
+    leases[1].give_up()
+    assert leases[2].renew() == NAMES
+
+
+def test_a_source_goes_to_a_watcher_that_knows_it_and_has_room(rig):
+    old, new, small = shares(
+        WatcherLease(rig.store, NAMES, 1000),
+        WatcherLease(rig.store, NAMES | {"new"}, 1000),
+        WatcherLease(rig.store, NAMES, 10),
+    )
+    assert "new" in new
+    assert old | new | small == NAMES | {"new"}
+    assert 0 < len(small) <= 10
+
+
+@pytest.fixture
+def watching(rig, monkeypatch):
+    monkeypatch.setattr("postbell.engine.watching.ROUND_SECONDS", 0.01)
+    monkeypatch.setattr("tests.engine.rig.ScriptedSource.pushes", True)
+
+    @contextmanager
+    def watching(watch):
+        for source in rig.node.sources.values():
+            source.watch = lambda notify, name=source.name: watch(name, notify)
+        done = threading.Event()
+
+        async def run():
+            task = asyncio.create_task(Watcher(rig.node, 100).run())
+            await asyncio.to_thread(done.wait)
+            task.cancel()
+            with suppress(asyncio.CancelledError):
+                await task
+
+        thread = threading.Thread(target=asyncio.run, args=[run()])
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()
+
+    return watching
+
+
+def test_only_working_sources_are_watched_and_a_broken_watch_starts_again(rig, watching):
+    rig.start(sources=["in", "locked", "new"])
+    rig.poll()
+    rig.poll(CredentialsRejected("no"), source="locked")
+    calls = []
+
+    async def watch(name, notify):
+        calls.append(name)
+        if len(calls) == 1:
+            raise Unavailable("connection lost")
+        notify()
+        await asyncio.Event().wait()
+
+    with watching(watch):
+        assert wait_until(lambda: rig.wakeups) == [["poll", "in"]]
+    assert calls == ["in", "in"]
+    assert rig.redis.exists(keys.WATCHERS) == 0
