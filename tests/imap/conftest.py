@@ -4,6 +4,8 @@ import pytest
 
 from postbell.sources.imap import cursor, source, visit
 from postbell.sources.imap.cache import connections
+from tests.imap.rig import Rig
+from tests.servers.scripted_imap import ScriptedImap
 
 
 @pytest.fixture(autouse=True)
@@ -19,3 +21,14 @@ def advance(monkeypatch):
     for module in (cursor, source, visit):
         monkeypatch.setattr(module, "time", lambda: time.time() + sum(offsets))
     return offsets.append
+
+
+@pytest.fixture
+def server():
+    with ScriptedImap() as server:
+        yield server
+
+
+@pytest.fixture
+def rig(server):
+    return Rig(port=server.port, security="none", username="ada", password=server.password)

@@ -24,7 +24,7 @@ _PART = 2 * 2**20
 _SMALL_PART = 128 * 2**10
 _MOST_PARTS = 10_000
 _ASSUMED_SIZE = 64 * 2**10
-_MOST_UIDS = 500
+MOST_UIDS = 500
 """Keeps a command under the 8,192 bytes that every server takes (RFC 7162, section 4)."""
 _FACTS = "FLAGS INTERNALDATE RFC822.SIZE"
 _REPLY_IN_BODY = re.compile(rb"\* +\d+ +FETCH", re.I)
@@ -117,12 +117,14 @@ class Downloader:
             first_error = error
         if not self._session.search([(uid, uid)]):
             return Gone(uid)
-        if isinstance(first_error, (ConnectionLost, Refused)):
-            self._rule_out_outage(uid, first_error)
+        maybe_outage = isinstance(first_error, (ConnectionLost, Refused))
+        outage = maybe_outage and self._others_fail_too(uid, first_error)
         part = {TimedOut: _SMALL_PART, Oversized: _PART}.get(type(first_error))
         try:
             return self._download(uid, part)
         except CommandFailed as error:
+            if outage:
+                raise MailboxFailed(f"No mail can be downloaded for now. {error}") from error
             return Failure(uid, str(error), monotonic() - started, isinstance(error, _NoBody))
 
     def _size(self, uid: int) -> int:
@@ -134,7 +136,7 @@ class Downloader:
 
     def _plan(self, uids: Sequence[int]) -> Iterator[list[int]]:
         """Group by count and by bytes. A large mail is a group of its own."""
-        most = min(self._session.settings.batch_size, self._session.window, _MOST_UIDS)
+        most = min(self._session.settings.batch_size, self._session.window, MOST_UIDS)
         batch: list[int] = []
         total = 0
         for uid in uids:
@@ -240,21 +242,24 @@ class Downloader:
             return fetched
         raise _NoBody("The server lists this mail but does not give its content.")
 
-    def _rule_out_outage(self, uid: int, error: CommandFailed) -> None:
+    def _others_fail_too(self, uid: int, error: CommandFailed) -> bool:
         others = [other for other in self._witnesses if other != uid]
         # Some are random, so that no pattern of bad mail passes for an outage at every poll.
-        chosen = [*others[-1:], *others[:1], *random.sample(others, min(len(others), 2))]
+        chosen = [*others[-1:], *random.sample(others, min(len(others), 2)), *others[:1]]
+        # A lost connection needs a witness against the mail; a refusal is the server's own word.
         outage = isinstance(error, ConnectionLost) and bool(self._witnesses)
+        until = monotonic() + 1.5 * self._session.settings.timeout
         for other in dict.fromkeys([self._last_good, *chosen] if self._last_good else chosen):
+            size = self._size(other)
+            item = "BODY.PEEK[]<0.1024>" if size > _SMALL_PART else "BODY.PEEK[]"
             try:
-                if self._fetch(other, "BODY.PEEK[]<0.1024>", self._size(other)).body:
-                    return
-            except (ConnectionLost, Refused):
-                outage = True
-            except CommandFailed:
-                continue
-        if outage:
-            raise MailboxFailed(f"No mail can be downloaded for now. {error}") from error
+                if self._fetch(other, item, size).body:
+                    return False
+            except CommandFailed as failure:
+                outage |= isinstance(failure, (ConnectionLost, Refused))
+            if monotonic() > until:
+                break
+        return outage
 
 
 def _is_stand_in(raw: bytes) -> bool:

@@ -187,9 +187,7 @@ def parse_examine(replies: Iterable[Reply]) -> MailboxStatus:
             codes[code[1].upper()] = int(code[2])
         elif count := _EXISTS.match(reply.text):
             exists = int(count[1])
-    uid_next = codes.get(b"UIDNEXT", 0)
-    possible = uid_next > (exists or 0)
-    return MailboxStatus(codes.get(b"UIDVALIDITY", 0), uid_next if possible else None, exists)
+    return MailboxStatus(codes.get(b"UIDVALIDITY", 0), codes.get(b"UIDNEXT") or None, exists)
 
 
 class Mailbox(NamedTuple):

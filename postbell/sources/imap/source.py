@@ -112,18 +112,14 @@ class _AccountPoll:
         """Give the mailbox one turn, and return whether it wants another."""
         visit = self._visit(mailbox)
         self._cursor.failures.pop(mailbox.name, None)
-        yield from self._pages_of(mailbox, visit.read())
-        if mailbox.name not in self._retried:
-            self._retried.add(mailbox.name)
-            yield from self._pages_of(mailbox, visit.retry())
+        with_retries = mailbox.name not in self._retried
+        self._retried.add(mailbox.name)
+        for findings in visit.read(with_retries=with_retries):
+            self._cursor.last_served = mailbox.name
+            yield self._page(findings)
         if visit.has_new_mail and self._has_room(False):
             return True
         return bool(visit.cursor.backlog) and self._has_room(True)
-
-    def _pages_of(self, mailbox: Mailbox, found: Iterator[Findings]) -> Iterator[Page]:
-        for findings in found:
-            self._cursor.last_served = mailbox.name
-            yield self._page(findings)
 
     def _visit(self, mailbox: Mailbox) -> Visit:
         return Visit(

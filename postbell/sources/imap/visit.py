@@ -1,13 +1,13 @@
-"""One visit to one mailbox: new mail first, then some backlog, then the retries that are due."""
+"""One visit to one mailbox: its new mail, the retries that are due, and some of its backlog."""
 
 import logging
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from time import monotonic, time
 
 from postbell.sources.base import Poll
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
-from postbell.sources.imap.download import Downloader
+from postbell.sources.imap.download import MOST_UIDS, Downloader
 from postbell.sources.imap.errors import CommandFailed, Oversized, Refused
 from postbell.sources.imap.identity import confirm_anchor, look_up_anchor
 from postbell.sources.imap.recorder import Findings, Recorder
@@ -69,23 +69,25 @@ class Visit:
         if cursor.anchor and (cursor.anchor.received or 0) >= first_poll:
             cursor.backlog = [(max(cursor.scan_end - self._session.window + 1, 1), cursor.scan_end)]
 
-    def read(self) -> Iterator[Findings]:
+    def read(self, *, with_retries: bool) -> Iterator[Findings]:
         cursor = self.cursor
         # New mail overtakes only a backlog that would keep it waiting.
-        if cursor.backlog and cursor.total - cursor.done <= 2 * self._settings.batch_size:
+        nearly_done = cursor.total - cursor.done <= 2 * self._settings.batch_size
+        if nearly_done:
             yield from self._read_backlog()
-            yield from self._read_new()
-        else:
-            yield from self._read_new()
+        yield from self._read_new()
+        if with_retries:
+            yield from self._retry()
+        if not nearly_done:
             yield from self._read_backlog()
 
-    def retry(self) -> Iterator[Findings]:
+    def _retry(self) -> Iterator[Findings]:
         retries, started = self.cursor.retries, monotonic()
         due = sorted((retry.due, uid) for uid, retry in retries.items() if retry.due <= time())
         for _, uid in due[:_RETRIES_PER_POLL]:
             if self._new or monotonic() - started > _VISIT_SECONDS or not self._may_fetch(False):
                 return
-            listed = self._describe([uid])
+            listed = self._describe(str(uid))
             yield self._recorder.record([Downloader(self._session, listed).alone(uid)], listed)
 
     def _begin_scan(self, generation: int) -> MailboxCursor:
@@ -97,7 +99,9 @@ class Visit:
 
     def _extend_backlog(self, cursor: MailboxCursor, count: int) -> None:
         """Put all unread mail in the backlog, so that what arrives next need not wait for it."""
-        ceiling = self._status.uid_next or MAX_UID + 1
+        _, uid_next, exists = self._status
+        # A UID past a believable UIDNEXT is no mail's, or that of one that has only just come.
+        ceiling = uid_next if uid_next and uid_next > (exists or 0) else MAX_UID + 1
         anchor = look_up_anchor(self._session, "*")
         if anchor and anchor.uid < ceiling:
             last = anchor.uid
@@ -136,7 +140,9 @@ class Visit:
 
     def _read_new(self) -> Iterator[Findings]:
         if self._new and self._may_fetch(False):
-            for findings, last in self._download(self._new[: self._session.window], False):
+            uids = self._new[: min(self._session.window, MOST_UIDS)]
+            listed = self._describe(",".join(map(str, uids)))
+            for findings, last in self._download(uids, listed, is_backlog=False):
                 self._new = self._new[bisect_right(self._new, last) :]
                 yield findings
 
@@ -144,9 +150,13 @@ class Visit:
         """Read up to one window of mail, crossing any empty ranges before it."""
         cursor = self.cursor
         while cursor.backlog and self._may_fetch(True):
-            uids, end = self._next_window(*cursor.backlog[0])
+            low, high = cursor.backlog[0]
+            uids, end = self._next_window(low, high)
+            listed = self._describe(f"{low}:{end}")
+            # The position never comes back, so a mail that either answer names counts.
+            uids = sorted({*uids, *(uid for uid in listed if low <= uid <= end)})
             if uids:
-                for findings, last in self._download(uids, True):
+                for findings, last in self._download(uids, listed, is_backlog=True):
                     count = bisect_right(uids, last)
                     passed, uids = uids[:count], uids[count:]
                     cursor.pass_backlog(passed, last if uids else end)
@@ -170,27 +180,24 @@ class Visit:
             else:
                 return (uids[:window], uids[window - 1]) if len(uids) > window else (uids, end)
 
-    def _describe(self, uids: Sequence[int]) -> dict[int, Fetched]:
+    def _describe(self, uid_set: str) -> dict[int, Fetched]:
         """Sizes, and dates where they matter. A bad mail must not make this fail for all."""
         items = "RFC822.SIZE" if self._recorder.cutoff is None else "RFC822.SIZE INTERNALDATE"
-        # A range from a late mail up to the new ones could cover a great many others.
-        scattered = uids[0] <= self.cursor.highest_uid < uids[-1]
-        wanted = ",".join(map(str, uids[:500])) if scattered else f"{uids[0]}:{uids[-1]}"
         try:
-            return self._session.describe(wanted, items).by_uid
+            described = self._session.describe(uid_set, items).by_uid
         except CommandFailed:
             return {}
+        return {uid: mail for uid, mail in described.items() if mail.size is not None}
 
-    def _download(self, uids: list[int], is_backlog: bool) -> Iterator[tuple[Findings, int]]:
+    def _download(
+        self, uids: list[int], listed: dict[int, Fetched], *, is_backlog: bool
+    ) -> Iterator[tuple[Findings, int]]:
         """Yield findings, each with the UID up to which `uids` are dealt with."""
         cursor, recorder = self.cursor, self._recorder
-        listed = self._describe(uids)
-        old = {uid for uid, mail in listed.items() if recorder.is_too_old(uid, mail.received_at)}
-        wanted = (
-            [uid for uid in uids if uid not in cursor.retries and uid not in old]
-            if is_backlog
-            else uids
-        )
+        wanted = uids
+        if is_backlog:
+            old = {uid for uid in listed if recorder.is_too_old(uid, listed[uid].received_at)}
+            wanted = [uid for uid in uids if uid not in old and uid not in cursor.retries]
         if not wanted:
             yield Findings(), uids[-1]
             return
