@@ -1,4 +1,7 @@
-"""What needs Dovecot's TLS, its special uses or a change of UIDVALIDITY."""
+"""What only Dovecot can show: TLS, special uses, damaged storage and real sizes."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
@@ -98,3 +101,28 @@ def test_mail_of_50_mb_passes(rig, dovecot, user):
     assert rig.poll() == ["a", "large", "b"]
     assert rig.events[1].data["size"] == len(large)
     assert rig.events[1].data["text"].count("Text of large.") == large.count(b"Text of large.")
+
+
+def test_mail_that_dovecot_cannot_open_costs_only_itself(rig, dovecot, user, advance):
+    dovecot.deliver(user, mails("a", "b", "c"))
+    files = (dovecot.root / "mail" / user / "Maildir" / "new").iterdir()
+    [broken] = [path for path in files if path.read_bytes() == mail("b")]
+    with broken.open() as file:  # Dovecot may rename it.
+        os.fchmod(file.fileno(), 0)
+        assert rig.poll() == ["a", "c"]
+        assert rig.failed == [2]
+        os.fchmod(file.fileno(), 0o600)
+    advance(600)
+    assert rig.poll() == ["b"]
+
+
+def test_sources_of_one_account_in_many_threads_never_share_a_connection(rig, dovecot, user):
+    def read(mailbox):
+        own = Rig(**rig.settings, mailbox=mailbox, batch_size=1)
+        return [subject for _ in range(8) for subject in own.poll(pages=1)]
+
+    expected = {name: [name + number for number in numbered(1, 8)] for name in "ABCDEF"}
+    for name, subjects in expected.items():
+        dovecot.deliver(user, mails(*subjects), name)
+    with ThreadPoolExecutor(len(expected)) as pool:
+        assert list(pool.map(read, expected)) == list(expected.values())

@@ -6,7 +6,7 @@ import tracemalloc
 
 import pytest
 
-from postbell.errors import PostbellError
+from postbell.errors import Unavailable
 from postbell.sources.imap.errors import Garbled
 from postbell.sources.imap.replies import (
     FetchResult,
@@ -15,7 +15,8 @@ from postbell.sources.imap.replies import (
     parse_list,
     parse_search,
 )
-from tests.imap.rig import mails, numbered
+from tests.imap.rig import mail, mails, numbered
+from tests.servers.scripted_imap import Exchange
 
 SAMPLES = [
     b'* 1 FETCH (UID 7 FLAGS (\\Seen) INTERNALDATE "01-Jan-2026 10:00:00 +0100" BODY[]<0> {0})',
@@ -83,10 +84,42 @@ def test_damaged_reply_loses_no_mail_and_mixes_none(server, rig, advance, seed):
     rig.settings["timeout"] = 0.3
     server.on(["EXAMINE", "SEARCH", "FETCH"][seed % 3], damage_framing, times=3)
     for _ in range(5):
-        with contextlib.suppress(PostbellError):
+        with contextlib.suppress(Unavailable):
             rig.poll()
         advance(100)
     received = [event.data for event in rig.events if event.event_type == "imap.message_received"]
     assert {data["uid"] for data in received} == {1, 2, 3, 4}
     for data in received:
         assert data["text"].count("Text of") <= 1
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_any_history_delivers_each_remaining_mail_exactly_once(server, rig, advance, seed):
+    rng, inbox = random.Random(seed), server.inbox
+    rig.settings["batch_size"] = rng.choice([1, 3, 50])
+    server.tells_uid_next = rng.random() < 0.7
+    server.message_limit = rng.choice([None, 4])
+    subjects = {}
+    for step in range(60):
+        chance = rng.random()
+        if chance < 0.35:
+            subjects[raw := mail(str(step))] = str(step)
+            inbox.add(raw, uid=inbox.uid_next + rng.choice([0, 0, 3, 5000]))
+        elif chance < 0.42 and inbox.uids:
+            inbox.remove(rng.choice(inbox.uids))
+        elif chance < 0.48:
+            inbox.renumber(1000 + step)
+        elif chance < 0.65:
+            fault = rng.choice([Exchange.drop, b"TAG NO Failed\r\n", b"* BYE Expired\r\n"])
+            command = rng.choice(["EXAMINE", "SEARCH", "FETCH", r"PEEK\[\]"])
+            server.on(command, fault, times=rng.randint(1, 4))
+        else:
+            with contextlib.suppress(Unavailable):
+                rig.poll(rng.choice([1, 2, None]), warn=rng.random() < 0.5)
+            advance(rng.choice([0, 5, 1000]))
+    server.rules.clear()
+    for _ in range(3):
+        advance(86400)
+        rig.poll()
+    assert len(rig.subjects) == len(set(rig.subjects))
+    assert {subjects[inbox.mails[uid]] for uid in inbox.uids} <= set(rig.subjects)

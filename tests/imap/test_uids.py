@@ -225,3 +225,18 @@ def test_search_that_is_silently_empty_skips_no_backlog(server, rig):
     server.inbox.add(*mails("a", "b"))
     server.on("SEARCH", b"TAG OK done\r\n")
     assert rig.poll() == ["a", "b"]
+
+
+@pytest.mark.parametrize("uid", [1, 2, 3])
+def test_mail_that_vanishes_for_a_moment_is_delivered_once(server, rig, uid):
+    def vanish(exchange):
+        server.inbox.remove(uid)
+        exchange.behave()
+
+    rig.poll()
+    server.inbox.add(*mails("1", "2", "3"))
+    server.on(r"PEEK\[\]", vanish, times=1)
+    rig.poll()
+    server.inbox.add(mail(str(uid)), uid=uid)
+    assert rig.poll() == [str(uid)]
+    assert rig.poll() == []

@@ -61,19 +61,24 @@ class MailboxCursor(Struct, omit_defaults=True):
         low, high = self.backlog[0]
         if end > self.highest_uid - _GAP_REACH:
             for before, after in zip([low - 1, *listed], [*listed, end + 1], strict=True):
-                self.watch_gap(before + 1, after - 1)
+                self._watch_gap(before + 1, after - 1)
         self.backlog[:1] = [(end + 1, high)] if end < high else []
         self.done = min(self.done + len(listed), self.total) if self.backlog else self.total
 
     def mark_read(self, uid: int) -> None:
         self.retries.pop(uid, None)
         if uid > self.highest_uid:
-            self.watch_gap(self.highest_uid + 1, uid - 1)
+            self._watch_gap(self.highest_uid + 1, uid - 1)
             self.highest_uid = uid
-        elif gap := next((gap for gap in self.gaps if gap.low <= uid <= gap.high), None):
+        elif gap := self._gap_at(uid):
             self.gaps.remove(gap)
-            self.watch_gap(gap.low, uid - 1)
-            self.watch_gap(uid + 1, gap.high)
+            self._watch_gap(gap.low, uid - 1)
+            self._watch_gap(uid + 1, gap.high)
+
+    def mark_gone(self, uid: int) -> None:
+        self.retries.pop(uid, None)
+        if uid <= self.highest_uid and not self._gap_at(uid):
+            self._watch_gap(uid, uid)
 
     def mark_failed(self, uid: int, seconds_lost: float) -> Retry:
         """Back off the further, the longer the attempt kept other mail waiting."""
@@ -83,10 +88,13 @@ class MailboxCursor(Struct, omit_defaults=True):
         retry.due = time() + min(backoff, _LONGEST_BACKOFF)
         return retry
 
-    def watch_gap(self, low: int, high: int) -> None:
+    def _watch_gap(self, low: int, high: int) -> None:
         if low <= high:
             self.gaps.append(Gap(max(low, high - _GAP_REACH), high, int(time()) + _GAP_SECONDS))
             self.gaps = sorted(self.gaps, key=lambda gap: gap.low)[-_MOST_GAPS:]
+
+    def _gap_at(self, uid: int) -> Gap | None:
+        return next((gap for gap in self.gaps if gap.low <= uid <= gap.high), None)
 
 
 class Cursor(Struct, omit_defaults=True):

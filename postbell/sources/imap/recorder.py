@@ -113,9 +113,7 @@ class Recorder:
         log.warning(
             "imap.message_gone account=%s mailbox=%r uid=%d", self.account, self.mailbox, uid
         )
-        self.cursor.retries.pop(uid, None)
-        if uid <= self.cursor.highest_uid:
-            self.cursor.watch_gap(uid, uid)
+        self.cursor.mark_gone(uid)
 
     def _place(self, uid: int) -> dict[str, object]:
         return {"mailbox": self.mailbox, "uid": uid, "uid_validity": self.cursor.uid_validity}
