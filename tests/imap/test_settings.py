@@ -59,4 +59,4 @@ def test_account_is_host_and_user_only():
 def test_settings_load_without_the_protocol_or_the_parser():
     code = "import sys, postbell.sources.imap.settings; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", code], text=True).split()
-    assert not {"imapclient", "fast_mail_parser"} & set(loaded)
+    assert not {"imapclient", "postbell.mail.events"} & set(loaded)
