@@ -5,7 +5,7 @@ from typing import Any
 
 import click
 
-from postbell.cli import check, dead, events, forget, init, poll, replay, roles, status
+from postbell.cli import auth, check, dead, events, forget, init, poll, replay, roles, status
 from postbell.errors import PostbellError
 
 
@@ -28,6 +28,7 @@ class _Postbell(click.Group):
     commands=[
         init.init,
         check.check,
+        auth.auth,
         *roles.COMMANDS,
         poll.poll,
         status.status,

@@ -1,7 +1,7 @@
 """`postbell check`."""
 
 from collections.abc import Callable
-from contextlib import closing
+from contextlib import ExitStack, closing
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,8 +25,10 @@ def check(config_path: Path, connect: bool) -> None:
     """Validate the config."""
     from postbell.config.loader import load_config
     from postbell.data_dir import server_token
+    from postbell.store.vault import require_secret_key
 
     config = load_config(config_path)
+    require_secret_key(config)
     if config.flower and config.redis:
         server_token(config, "Flower")
     click.echo(
@@ -43,16 +45,21 @@ def _try_connections(config: "Config") -> int:
 
     from postbell.connectors import build_sink, build_source
     from postbell.redaction import Redactor
+    from postbell.store.vault import needs_vault, open_vaults
 
+    sources = {name: build_source(name, it) for name, it in config.sources.items()}
     trials: dict[str, Callable[[], None]] = {"redis": partial(_try_redis, config)}
-    trials |= {
-        f"source {name}": build_source(name, it).check for name, it in config.sources.items()
-    }
+    trials |= {f"source {name}": source.check for name, source in sources.items()}
     trials |= {f"sink {name}": build_sink(name, it).check for name, it in config.sinks.items()}
     if config.broker:
         trials["broker"] = partial(_try_broker, config)
     redact, failures = Redactor(config.secrets()), 0
-    with ThreadPoolExecutor(_AT_ONCE) as pool:
+    with ExitStack() as stack:
+        if needs_vault(config):
+            vaults = stack.enter_context(open_vaults(config))
+            for name, source in sources.items():
+                source.vault = vaults.of(name)
+        pool = stack.enter_context(ThreadPoolExecutor(_AT_ONCE))
         for name, trial in {name: pool.submit(run) for name, run in trials.items()}.items():
             error = trial.exception()
             failures += error is not None

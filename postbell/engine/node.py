@@ -24,6 +24,7 @@ from postbell.store.client import Store, Wakeup
 from postbell.store.encoding import short_hash
 from postbell.store.jobs import LEASE_SECONDS
 from postbell.store.routes import Route, Routes, load_routes
+from postbell.store.vault import Vaults, require_secret_key
 
 TURN_SECONDS = 2
 """How long a job keeps its slot while another one waits."""
@@ -37,6 +38,7 @@ class Node:
     """All processes on one host with one config file count as one node."""
 
     def __init__(self, config: Config, send_wakeups: Callable[[Sequence[Wakeup]], None]) -> None:
+        require_secret_key(config)
         self.config = config
         self.redact = Redactor(config.secrets())
         self.sources = {name: build_source(name, each) for name, each in config.sources.items()}
@@ -44,6 +46,9 @@ class Node:
         self.sink_locks = {name: threading.Lock() for name in self.sinks}
         self._send_wakeups = send_wakeups
         self.store = Store(redis_url(config), self._try_to_send)
+        vaults = Vaults(self.store, config)
+        for name, source in self.sources.items():
+            source.vault = vaults.of(name)
         self.leases = Leases(self.store)
         self.stopping = threading.Event()
         self._id = f"{socket.gethostname()}:{config.path}"

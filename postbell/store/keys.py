@@ -25,6 +25,11 @@ KNOWN = "postbell:known:"  # period:source; set of event_id hashes
 SNAPSHOTS = "postbell:snapshots:"  # account:source; hash
 ACCEPTED = "postbell:accepted:"  # account:source; set of receipts that the source has yet to act on
 
+VAULT = "postbell:vault"  # hash: entry -> encrypted credentials
+VAULT_USERS = "postbell:vault-users:"  # entry; set of the sources that use it
+VAULT_ENTRIES = "postbell:vault-entries:"  # source; set of the entries that it uses
+VAULT_LOCK = "postbell:vault-lock:"  # entry; the holder's token
+
 EVENTS = "postbell:events"  # hash: id -> compressed event
 LOG = "postbell:log"  # stream: id -> time, size, source, type
 OWED = "postbell:owed"  # hash: id -> number of queues that hold it

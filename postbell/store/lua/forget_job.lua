@@ -13,7 +13,11 @@ else
       call('UNLINK', K.SNAPSHOTS .. account .. ':' .. name, K.ACCEPTED .. account .. ':' .. name)
     end
   end
-  call('UNLINK', known_key(name, 0), known_key(name, -1))
+  for _, entry in ipairs(call('SMEMBERS', K.VAULT_ENTRIES .. name)) do
+    call('SREM', K.VAULT_USERS .. entry, name)
+    if call('EXISTS', K.VAULT_USERS .. entry) == 0 then call('HDEL', K.VAULT, entry) end
+  end
+  call('UNLINK', K.VAULT_ENTRIES .. name, known_key(name, 0), known_key(name, -1))
   for _, sink in ipairs(call('SMEMBERS', K.NAMES .. 'sink')) do
     call('HDEL', K.FLOWS .. sink, 'new:' .. name, 'backfill:' .. name)
   end

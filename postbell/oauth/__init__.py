@@ -1,0 +1,1 @@
+"""OAuth2 with Google and Microsoft, for any source."""
