@@ -31,6 +31,11 @@ class OAuthSettings(Settings):
         """None if this source logs in without OAuth."""
         raise NotImplementedError
 
+    def _given_of(self, vendor: type[Settings]) -> list[str]:
+        """The keys in the config that only this vendor has."""
+        own = vendor.model_fields.keys() - OAuthSettings.model_fields
+        return sorted(key for key in own & self.model_fields_set if getattr(self, key))
+
     @field_validator("base_url")
     @classmethod
     def _scheme_and_host(cls, text: str | None) -> str | None:
@@ -49,6 +54,10 @@ class GoogleSettings(OAuthSettings):
     service_account_file: ConfigFile | None = setting(
         None, "Google: the JSON key of a service account with domain-wide delegation."
     )
+
+    @property
+    def google_keys(self) -> list[str]:
+        return self._given_of(GoogleSettings)
 
     @model_validator(mode="after")
     def _one_google_file(self) -> Self:
@@ -70,6 +79,10 @@ class MicrosoftSettings(OAuthSettings):
         None, "Microsoft: the app's certificate and key (PEM or PFX), for access without a user."
     )
     certificate_password: SecretStr | None = setting(None, "The password of `certificate_file`.")
+
+    @property
+    def microsoft_keys(self) -> list[str]:
+        return self._given_of(MicrosoftSettings)
 
     @property
     def is_app_only(self) -> bool:

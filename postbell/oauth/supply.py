@@ -18,7 +18,7 @@ class TokenSupply:
     """Make one for each poll: it reads credential files once, and a person may replace them."""
 
     def __init__(self, source_name: str, settings: OAuthSettings, vault: Vault) -> None:
-        self._source_name = source_name
+        self.source_name = source_name
         self._settings = settings
         self._vault = vault
 
@@ -31,11 +31,11 @@ class TokenSupply:
             from postbell.oauth.google import google_grant
 
             assert isinstance(settings, GoogleSettings)
-            return google_grant(self._source_name, access, settings)
+            return google_grant(self.source_name, access, settings)
         from postbell.oauth.microsoft import microsoft_grant
 
         assert isinstance(settings, MicrosoftSettings)
-        return microsoft_grant(self._source_name, access, settings)
+        return microsoft_grant(self.source_name, access, settings)
 
     @cached_property
     def key(self) -> str:

@@ -2,12 +2,13 @@
 
 import re
 from base64 import b64encode
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 
 from imapclient import IMAPClient
 from imapclient.exceptions import LoginError, ProtocolError
 
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
+from postbell.oauth.supply import TokenSupply
 from postbell.sources.imap.connection import Connection, quote
 from postbell.sources.imap.errors import CommandFailed, Refused, raise_if_account_limited
 from postbell.sources.imap.providers import PROVIDERS
@@ -22,11 +23,28 @@ _TEMPORARY = re.compile(
 )
 
 
-def log_in(settings: ImapSettings, within: float | None = None) -> Connection:
+def log_in(
+    settings: ImapSettings, tokens: TokenSupply | None, within: float | None = None
+) -> Connection:
     """A logged-in connection. Its failures concern the account, so none is a `CommandFailed`."""
+    if tokens is None:
+        assert settings.password
+        provider = PROVIDERS.get(settings.provider or "")
+        advice = provider.login_hint if provider else "check `username` and `password`"
+        return _connect(settings, settings.password.get_secret_value(), advice, within)
+    token = tokens.token(within=within)
+    # A token can end before its time, or lack a right that was granted since.
+    with suppress(CredentialsRejected):
+        return _connect(settings, token, tokens.grant.advice, within)
+    token = tokens.token(refused=token, within=within)
+    return _connect(settings, token, tokens.grant.advice, within)
+
+
+def _connect(settings: ImapSettings, secret: str, advice: str, within: float | None) -> Connection:
+    """`secret` is the password or the access token, and `advice` what to do if it is refused."""
     context = None if settings.security == "none" else tls_context(settings)
     transport = Transport(*settings.address, min(within or settings.timeout, settings.timeout))
-    connection = Connection(transport, _secrets(settings))
+    connection = Connection(transport, _secrets(settings.username, secret))
     with ExitStack() as on_failure:
         on_failure.callback(transport.close)
         try:
@@ -37,7 +55,7 @@ def log_in(settings: ImapSettings, within: float | None = None) -> Connection:
                 connection.start_tls(context)
             if within is None:
                 transport.allow(settings.timeout)
-            _authenticate(connection, settings)
+            _authenticate(connection, settings, secret)
             _introduce(connection)
         except Refused as error:
             raise Unavailable(f"STARTTLS failed: {error} Try `security: tls`.") from None
@@ -46,24 +64,31 @@ def log_in(settings: ImapSettings, within: float | None = None) -> Connection:
             raise Unavailable(f"Cannot log in: {error}{hint}") from None
         except (IMAPClient.Error, ValueError) as error:
             # Not chained: the library's text is the server's, which may echo the password.
-            raise _explain(error, connection, settings) from None
+            raise _explain(error, connection, settings, advice) from None
         on_failure.pop_all()
     return connection
 
 
-def _authenticate(connection: Connection, settings: ImapSettings) -> None:
+def _authenticate(connection: Connection, settings: ImapSettings, secret: str) -> None:
     client, user = connection.client, settings.username
-    password = settings.password.get_secret_value()
     if client.welcome.upper().startswith(b"* PREAUTH"):
         return
     login_disabled = client.has_capability("LOGINDISABLED")
     if login_disabled and settings.security == "none":
         raise Unavailable(f"{settings.host} allows no login in clear; set `security: starttls`.")
-    if login_disabled or not (user + password).isascii():
-        client.plain_login(user, password)
+    if not settings.password:
+        # A refusal may come as a second challenge, which takes an empty answer.
+        answers = iter([_xoauth2(user, secret)])
+        client.sasl_login("XOAUTH2", lambda _challenge: next(answers, b""))
+    elif login_disabled or not (user + secret).isascii():
+        client.plain_login(user, secret)
     else:
         # IMAPClient quotes the password, but not the user name.
-        client.login(quote(user.encode()).decode(), password)
+        client.login(quote(user.encode()).decode(), secret)
+
+
+def _xoauth2(user: str, token: str) -> bytes:
+    return f"user={user}\1auth=Bearer {token}\1\1".encode()
 
 
 def _introduce(connection: Connection) -> None:
@@ -78,21 +103,23 @@ def _introduce(connection: Connection) -> None:
             return
 
 
-def _secrets(settings: ImapSettings) -> list[str]:
-    """The password in each form that it takes on the wire or in imaplib's errors."""
-    password = settings.password.get_secret_value()
-    quoted = quote(password.encode())[1:-1]
-    plain = b64encode(f"\0{settings.username}\0{password}".encode())
+def _secrets(user: str, secret: str) -> list[str]:
+    """The secret in each form that it takes on the wire or in imaplib's errors."""
+    quoted = quote(secret.encode())[1:-1]
+    plain = b64encode(f"\0{user}\0{secret}".encode())
     return [
+        b64encode(_xoauth2(user, secret)).decode(),
         plain.decode(),
         repr(b'"' + quoted)[3:-1],
         repr(quoted)[2:-1],
         quoted.decode(),
-        password,
+        secret,
     ]
 
 
-def _explain(error: Exception, connection: Connection, settings: ImapSettings) -> PostbellError:
+def _explain(
+    error: Exception, connection: Connection, settings: ImapSettings, advice: str
+) -> PostbellError:
     said = re.sub(r"""\Ab(['"])(.*)\1\Z""", r"\2", connection.printable(str(error)))
     raise_if_account_limited(settings.host, said)
     if "[PRIVACYREQUIRED]" in said.upper():
@@ -101,9 +128,7 @@ def _explain(error: Exception, connection: Connection, settings: ImapSettings) -
         error.__context__, IMAPClient.AbortError
     )
     if _REJECTED.search(said) or (answered and not _TEMPORARY.search(said)):
-        provider = PROVIDERS.get(settings.provider or "")
-        hint = provider.login_hint if provider else "check `username` and `password`"
         return CredentialsRejected(
-            f'{settings.host} refused the login of {settings.username} ("{said}"); {hint}.'
+            f'{settings.host} refused the login of {settings.username} ("{said}"); {advice}.'
         )
     return Unavailable(f'{settings.host} accepts no IMAP login for now: "{said}".')

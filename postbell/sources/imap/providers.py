@@ -18,7 +18,10 @@ _AUTHORISATION_CODE = "enable IMAP in the webmail settings and use the authorisa
 PROVIDERS = {
     # Google locks an account for about a day past 2,500 MB.
     "gmail": Provider("imap.gmail.com", _APP_PASSWORD, daily_download_limit=2_400_000_000),
-    "outlook": Provider("outlook.office365.com", "Microsoft accepts only OAuth2, no password"),
+    "outlook": Provider(
+        "outlook.office365.com",
+        "Microsoft accepts only OAuth2; replace `password` with `client_id`",
+    ),
     "yahoo": Provider("imap.mail.yahoo.com", _APP_PASSWORD),
     "aol": Provider("imap.aol.com", _APP_PASSWORD),
     "icloud": Provider("imap.mail.me.com", _APP_PASSWORD),

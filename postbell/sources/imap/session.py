@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
+from postbell.oauth.supply import TokenSupply
 from postbell.sources.imap.cache import connections
 from postbell.sources.imap.connection import SMALL_LITERALS, Connection, quote
 from postbell.sources.imap.errors import (
@@ -36,11 +37,17 @@ _MESSAGE_LIMIT = re.compile(rb"MESSAGELIMIT=([1-9]\d{0,8})")
 
 class Session:
     def __init__(
-        self, settings: ImapSettings, login_timeout: float | None = None, *, reuse: bool = True
+        self,
+        settings: ImapSettings,
+        tokens: TokenSupply | None,
+        login_timeout: float | None = None,
+        *,
+        reuse: bool = True,
     ) -> None:
         self.settings = settings
         self.throttled = False
         """The server still answers, but has asked us to slow down."""
+        self._tokens = tokens
         self._login_timeout = login_timeout
         self._key = (
             settings.address,
@@ -48,7 +55,7 @@ class Session:
             settings.ca_file,
             settings.tls_ciphers,
             settings.username,
-            settings.password,
+            tokens.source_name if tokens else settings.password,
         )
         self._connection = connections.take(self._key) if reuse else None
         self._reuse = reuse
@@ -164,7 +171,7 @@ class Session:
         if self._connection and self._connection.ready:
             return self._connection
         self._disconnect()
-        self._connection = log_in(self.settings, self._login_timeout)
+        self._connection = log_in(self.settings, self._tokens, self._login_timeout)
         if self._open:
             self._reopen(self._connection, *self._open)
         return self._connection

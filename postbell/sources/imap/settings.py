@@ -2,11 +2,13 @@
 
 import re
 from datetime import UTC, datetime
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
+from pydantic_core import PydanticKnownError
 
 from postbell.mail.settings import MailSettings
+from postbell.oauth.settings import Access, GoogleSettings, MicrosoftSettings
 from postbell.settings import ByteSize, ConfigFile, Duration, Null, Port, Text, TextList, setting
 from postbell.sources.imap.providers import PROVIDERS, provider_of
 
@@ -21,9 +23,12 @@ SPECIAL_USES = (
     "\\Trash",
 )
 _LINE_BREAK_OR_NUL = re.compile(r"[\r\n\0]")
+_GOOGLE_SCOPE = "https://mail.google.com/"
+_MICROSOFT_USER_SCOPE = "https://outlook.office.com/IMAP.AccessAsUser.All"
+_MICROSOFT_APP_SCOPE = "https://outlook.office365.com/.default"
 
 
-class ImapSettings(MailSettings):
+class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
     """Watches the mailboxes of one IMAP account."""
 
     provider: str | None = Field(
@@ -32,7 +37,11 @@ class ImapSettings(MailSettings):
     host: str = Field(description="The server's name. May be left out when `provider` is set.")
     port: Port | None = Field(None, description="993 with `security: tls`, otherwise 143.")
     username: Text = Field(description="The login name, often the mail address.")
-    password: SecretStr = Field(description="The password; most providers want an app password.")
+    password: SecretStr | None = Field(
+        None,
+        description="The password; most providers want an app password. "
+        "Without one, `gmail` and `outlook` use [OAuth2](oauth.md).",
+    )
     security: Literal["tls", "starttls", "none"] = Field(
         "tls", description="How the connection is encrypted. `none` sends the password in clear."
     )
@@ -69,6 +78,31 @@ class ImapSettings(MailSettings):
     def address(self) -> tuple[str, int]:
         return self.host, self.port or (993 if self.security == "tls" else 143)
 
+    @property
+    def access(self) -> Access | None:
+        if self.password:
+            return None
+        if self.provider == "gmail" or self.google_keys:
+            return Access("google", self.username, (_GOOGLE_SCOPE,))
+        if self.provider == "outlook" or self.microsoft_keys:
+            scope = _MICROSOFT_APP_SCOPE if self.is_app_only else _MICROSOFT_USER_SCOPE
+            return Access("microsoft", self.sign_in_as or self.username, (scope,))
+        return None
+
+    @model_validator(mode="after")
+    def _one_way_to_log_in(self) -> Self:
+        google, microsoft = self.google_keys, self.microsoft_keys
+        if self.password and (keys := google + microsoft):
+            raise ValueError(f"`{keys[0]}` is for OAuth; remove it or `password`")
+        if microsoft and (google or self.provider == "gmail"):
+            raise ValueError(
+                f"`{microsoft[0]}` is for Microsoft; Google's client goes to "
+                "`postbell auth google --credentials-file`"
+            )
+        if google and self.provider == "outlook":
+            raise ValueError(f"`{google[0]}` is for Google; Microsoft needs `client_id`")
+        return self
+
     @model_validator(mode="before")
     @classmethod
     def _fill_in_provider(cls, given: Any) -> Any:
@@ -100,10 +134,24 @@ class ImapSettings(MailSettings):
 
     @field_validator("username", "password")
     @classmethod
-    def _one_line(cls, value: str | SecretStr) -> str | SecretStr:
+    def _one_line(cls, value: str | SecretStr | None) -> str | SecretStr | None:
+        if value is None:
+            return None
         text = value.get_secret_value() if isinstance(value, SecretStr) else value
         if not text or _LINE_BREAK_OR_NUL.search(text):
             raise ValueError("must be one line of text, not empty and with no line break after it")
+        return value
+
+    @field_validator("password")
+    @classmethod
+    def _given_unless_oauth(cls, value: SecretStr | None, info: ValidationInfo) -> SecretStr | None:
+        others = info.data
+        # A `provider` that is missing here was refused, and has an error of its own.
+        has_oauth = others.get("provider", "gmail") in ("gmail", "outlook") or any(
+            others.get(key, True) for key in ("token_file", "service_account_file", "client_id")
+        )
+        if value is None and not has_oauth:
+            raise PydanticKnownError("missing")
         return value
 
     @field_validator("mailbox")

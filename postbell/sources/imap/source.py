@@ -8,6 +8,7 @@ from time import time
 import msgspec
 
 from postbell.errors import Unavailable
+from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll, Source
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.errors import CommandFailed, MailboxFailed, Renumbered
@@ -32,11 +33,11 @@ class ImapSource(Source[ImapSettings]):
         return f"{self.settings.username}@{self.settings.host}"
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
-        with closing(Session(self.settings, poll.login_timeout)) as session:
+        with closing(Session(self.settings, self._tokens(), poll.login_timeout)) as session:
             yield from _AccountPoll(session, self.account, poll).pages()
 
     def check(self) -> None:
-        with closing(Session(self.settings, reuse=False)) as session:
+        with closing(Session(self.settings, self._tokens(), reuse=False)) as session:
             mailboxes, unmatched = find_mailboxes(session)
             failures = dict.fromkeys(unmatched, _NO_MATCH)
             for mailbox in mailboxes:
@@ -47,6 +48,9 @@ class ImapSource(Source[ImapSettings]):
             if failures:
                 names = ", ".join(mailbox.name for mailbox in session.mailboxes(fresh=True)[:30])
                 raise Unavailable(f"{_describe(failures)} The server has: {names}.")
+
+    def _tokens(self) -> TokenSupply | None:
+        return None if self.settings.password else TokenSupply(self.name, self.settings, self.vault)
 
 
 def _describe(failures: dict[str, str]) -> str:
