@@ -7,6 +7,7 @@ and it files replies without a UID under another message.
 
 import imaplib
 import re
+import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
@@ -105,6 +106,14 @@ class Connection:
         for secret in self._secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
+
+    def release(self) -> socket.socket:
+        """Give the socket away and free the rest. Whatever was read ahead is dropped."""
+        released = self.transport.release()
+        self._reader.close()
+        self.mailboxes = None
+        del self.client
+        return released
 
     def close(self) -> None:
         if self.ready and not self.transport.closed:

@@ -89,6 +89,12 @@ class Transport(io.RawIOBase):
             raise ConnectionLost(f"{self._where} closed the connection.")
         return count
 
+    def release(self) -> socket.socket:
+        """Give the socket away, so that closing leaves it open."""
+        assert self._socket
+        released, self._socket = self._socket, None
+        return released
+
     def close(self) -> None:
         if self._socket:
             self._socket.close()
