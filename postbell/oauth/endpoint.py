@@ -91,7 +91,7 @@ class Endpoint:
                 return response.status, retry_after, response.read(_LARGEST_REPLY)
         except HTTPException:
             raise Unavailable(f"The token service at {host} sent no whole HTTP reply.") from None
-        except OSError as error:
+        except (OSError, UnicodeError) as error:
             reason = getattr(error, "reason", None) or error
             untrusted = isinstance(reason, ssl.SSLCertVerificationError)
             hint = " If its certificate is from a private CA, set `ca_file`." if untrusted else ""

@@ -1,6 +1,7 @@
 """Google's grants: a user's own consent, or a service account that acts for a Workspace user."""
 
 import json
+import os
 import secrets
 import time
 from abc import abstractmethod
@@ -77,7 +78,7 @@ class GoogleUser(_GoogleGrant):
     def __init__(self, source_name: str, access: Access, settings: GoogleSettings) -> None:
         super().__init__(source_name, access, settings)
         path = settings.token_file
-        self._file = google_files.read_token_file(path) if path and path.exists() else {}
+        self._file = google_files.read_token_file(path) if path and os.access(path, os.F_OK) else {}
 
     @property
     def identity(self) -> tuple[object, ...]:
