@@ -2,7 +2,7 @@ import time
 
 import pytest
 
-from postbell.sources.imap import cursor, source, visit
+from postbell.sources.imap import actions, cursor, source, tracker, visit
 from postbell.sources.imap.cache import connections
 from tests.imap.rig import Rig
 from tests.servers.scripted_imap import ScriptedImap
@@ -18,7 +18,7 @@ def _no_connection_outlives_a_test():
 def advance(monkeypatch):
     """Call it with seconds to move the source's wall clock ahead."""
     offsets = []
-    for module in (cursor, source, visit):
+    for module in (actions, cursor, source, tracker, visit):
         monkeypatch.setattr(module, "time", lambda: time.time() + sum(offsets))
     return offsets.append
 

@@ -26,12 +26,26 @@ class Folder:
         self.received = {}
         self.sizes = {}
         """RFC822.SIZE, where it should be wrong."""
+        self.mail_flags = {}
+        self.modseqs = {}
+        self.modseq = 1
+        self.permanent_flags = "\\Seen \\Flagged \\Deleted \\*"
+        self.read_only = False
+
+    def set_flags(self, uid, *flags):
+        self.mail_flags[uid] = list(flags)
+        self.modseqs[uid] = self.modseq = self.modseq + 1
+
+    @property
+    def contents(self):
+        return [self.mails[uid] for uid in self.uids]
 
     def add(self, *raws, uid=None, received=None):
         for raw in raws:
             uid = uid or self.uid_next
             self.uids.insert(bisect_left(self.uids, uid), uid)
             self.mails[uid] = raw
+            self.set_flags(uid, "\\Answered")
             self.received[uid] = received or time.time()
             self.uid_next = max(self.uid_next, uid + 1)
             uid = None
@@ -70,6 +84,7 @@ class ScriptedImap:
     greeting: bytes = b"* OK ready\r\n"
     capabilities: str = "IMAP4rev1 AUTH=PLAIN"
     tells_uid_next: bool = True
+    modseq_is_stuck: bool = True
     message_limit: int | None = None
     folders: dict = field(default_factory=lambda: {"INBOX": Folder()})
     """By the name on the wire."""
@@ -123,6 +138,7 @@ class Exchange(socketserver.StreamRequestHandler):
     def handle(self):
         self.script = self.server.script
         self.folder = None
+        self.writable = False
         self.script.sockets.add(self.connection)
         with contextlib.suppress(OSError):
             self.wfile.write(self.script.greeting)
@@ -191,6 +207,7 @@ class Exchange(socketserver.StreamRequestHandler):
         return "".join(lines).encode() + b"TAG OK done\r\n"
 
     def _examine(self, arguments):
+        self.writable = False
         self.folder = folder = self.script.folders.get(_strings(arguments)[0])
         if folder is None or "Noselect" in folder.flags:
             return b"TAG NO [NONEXISTENT] No such mailbox\r\n"
@@ -200,7 +217,49 @@ class Exchange(socketserver.StreamRequestHandler):
         )
         if self.script.tells_uid_next:
             lines += b"* OK [UIDNEXT %d] .\r\n" % folder.uid_next
-        return lines + b"* OK [HIGHESTMODSEQ 1] .\r\nTAG OK [READ-ONLY] done\r\n"
+        modseq = 1 if self.script.modseq_is_stuck else folder.modseq
+        return lines + b"* OK [HIGHESTMODSEQ %d] .\r\nTAG OK [READ-ONLY] done\r\n" % modseq
+
+    def _select(self, arguments):
+        reply = self._examine(arguments)
+        if b"TAG NO" in reply or self.folder.read_only:
+            return reply
+        self.writable = True
+        flags = b"* OK [PERMANENTFLAGS (%s)] .\r\n" % self.folder.permanent_flags.encode()
+        return flags + reply.replace(b"READ-ONLY", b"READ-WRITE")
+
+    def _create(self, arguments):
+        self.script.folder(_strings(arguments)[0])
+        return b"TAG OK done\r\n"
+
+    def _store(self, arguments):
+        uid_set, flags = re.fullmatch(r"(\S+) \+FLAGS.SILENT \((.*)\)", arguments).groups()
+        for uid in self.folder.matching(uid_set) if self.writable else ():
+            self.folder.set_flags(uid, *sorted({*self.folder.mail_flags[uid], *flags.split()}))
+        return b"TAG OK done\r\n"
+
+    def _copy(self, arguments):
+        target = self.script.folders.get(_strings(arguments)[0])
+        if target is None:
+            return b"TAG NO [TRYCREATE] No such mailbox\r\n"
+        for uid in self.folder.matching(arguments.split()[0]):
+            target.add(self.folder.mails[uid], received=self.folder.received[uid])
+        return b"TAG OK done\r\n"
+
+    def _move(self, arguments):
+        if "MOVE" not in self.script.capabilities or not self.writable:
+            return b"TAG BAD Not possible\r\n"
+        reply = self._copy(arguments)
+        if b"TAG OK" in reply:
+            self.folder.remove(*self.folder.matching(arguments.split()[0]))
+        return reply
+
+    def _expunge(self, uid_set):
+        if not self.writable or (uid_set and "UIDPLUS" not in self.script.capabilities):
+            return b"TAG BAD Not possible\r\n"
+        uids = self.folder.matching(uid_set or "1:*")
+        self.folder.remove(*(uid for uid in uids if "\\Deleted" in self.folder.mail_flags[uid]))
+        return b"TAG OK done\r\n"
 
     def _limited(self, uid_set):
         uids, limit = self.folder.matching(uid_set), self.script.message_limit
@@ -218,25 +277,31 @@ class Exchange(socketserver.StreamRequestHandler):
     def _fetch(self, arguments):
         uid_set, items = arguments.split(" ", 1)
         uids, done = self._limited(uid_set)
+        if since := re.search(r"CHANGEDSINCE (\d+)", items):
+            uids = [uid for uid in uids if self.folder.modseqs[uid] > int(since[1])]
         return b"".join(self.describe(uid, items) for uid in uids) + done
 
     def describe(self, uid, items):
         folder, raw = self.folder, self.folder.mails[uid]
         reply = b"* %d FETCH (UID %d" % (bisect_right(folder.uids, uid), uid)
         if "FLAGS" in items:
-            reply += b" FLAGS (\\Answered)"
+            reply += b" FLAGS (%s)" % " ".join(folder.mail_flags[uid]).encode()
         if "INTERNALDATE" in items:
             date = time.strftime("%d-%b-%Y %H:%M:%S", time.gmtime(folder.received[uid]))
             reply += b' INTERNALDATE "%s +0000"' % date.encode()
         if "RFC822.SIZE" in items:
             reply += b" RFC822.SIZE %d" % folder.sizes.get(uid, len(raw))
+        header = raw.partition(b"\r\n\r\n")[0] + b"\r\n\r\n"
+        if "BODY.PEEK[HEADER] " in items:
+            reply += b" BODY[HEADER] {%d}\r\n%s" % (len(header), header)
+            items = items.replace("BODY.PEEK[HEADER] ", "")
         body = re.search(r"BODY\.PEEK\[(.*)\](?:<(\d+)\.(\d+)>)?", items)
         if not body:
             return reply + b")\r\n"
         section, origin, length = body.groups()
         reply += b" BODY[%s]" % section.encode()
         if section:
-            raw = raw.partition(b"\r\n\r\n")[0] + b"\r\n\r\n"
+            raw = header
         elif origin:
             reply += b"<%s>" % origin.encode()
             raw = raw[int(origin) : int(origin) + int(length)]

@@ -9,6 +9,7 @@ _MOST_GAPS = 20
 _GAP_REACH = 1000
 _GAP_SECONDS = 900
 _LONGEST_BACKOFF = 6 * 3600
+_NOTICE_SECONDS = 24 * 3600
 
 
 class Anchor(Struct, omit_defaults=True):
@@ -36,6 +37,34 @@ class Gap(Struct, array_like=True):
     until: float
 
 
+class Tracking(Struct, omit_defaults=True):
+    """How far the search for flag changes and deletions is. The flags are in the ledger."""
+
+    wanted: tuple[bool, bool]
+    """`track_flags` and `track_deletions`."""
+    modseq: int | None = None
+    uid_next: int | None = None
+    modseq_works: bool | None = None
+    """True once it rose, False once it missed a change."""
+    spot_check: int = 0
+    """When flags are next compared, whatever `modseq` says."""
+    compared: int = 0
+    """The block at which the comparison of older mail stands."""
+    knows_all: bool = False
+    """The ledger had every mail when the mailbox was last listed."""
+    listed_at: list[int | None] = []
+    busy_until: int = 0
+    problem: str = ""
+
+
+class LeftAlone(Struct):
+    """Delivered mail that `after_delivery` must not touch. It shows in `status` for a day."""
+
+    count: int
+    latest: str
+    until: int
+
+
 class MailboxCursor(Struct, omit_defaults=True):
     uid_validity: int
     generation: int = 0
@@ -55,6 +84,14 @@ class MailboxCursor(Struct, omit_defaults=True):
     anchor: Anchor | None = None
     uid_next: int | None = None
     exists: int | None = None
+    tracking: Tracking | None = None
+    revision: int = 0
+    """Counts the pages of tracked changes, so that a change that recurs gets a new `event_id`."""
+
+    def has_passed(self, uid: int) -> bool:
+        """Whether the mail at this UID has been read or left out."""
+        waiting = uid in self.retries or any(low <= uid <= high for low, high in self.backlog)
+        return uid <= self.highest_uid and not waiting
 
     def pass_backlog(self, listed: Sequence[int], end: int) -> None:
         """Move the backfill position past `end`. `listed` are the UIDs on the way."""
@@ -108,6 +145,17 @@ class Cursor(Struct, omit_defaults=True):
     """Why each failing mailbox failed."""
     problem: str = ""
     """As last shown, so that a change is a change of the cursor and gets stored."""
+    acting: bool = False
+    """The last turn ended amid `after_delivery` actions."""
+    left_alone: LeftAlone | None = None
+
+    def recently_left_alone(self) -> LeftAlone | None:
+        return self.left_alone if self.left_alone and time() < self.left_alone.until else None
+
+    def note_left_alone(self, why: str) -> None:
+        before = self.recently_left_alone()
+        count = before.count + 1 if before else 1
+        self.left_alone = LeftAlone(count, why, int(time()) + _NOTICE_SECONDS)
 
     def downloaded_today(self) -> int:
         hour = int(time() // 3600)

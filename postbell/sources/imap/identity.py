@@ -3,6 +3,7 @@
 import re
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable
+from datetime import datetime
 from hashlib import sha256
 
 from postbell.sources.base import Snapshots
@@ -12,12 +13,51 @@ from postbell.sources.imap.errors import CommandFailed
 from postbell.sources.imap.replies import Fetched
 from postbell.sources.imap.session import Session
 
+FINGERPRINT_BYTES = 2048
 _HEADER_END = re.compile(rb"\n\r?\n")
 _MESSAGE_ID = re.compile(rb"^message-id:\s*(\S{1,200})", re.I | re.M)
 
 
 def digest_of(content: bytes) -> str:
     return urlsafe_b64encode(sha256(content).digest()[:12]).decode()
+
+
+def mailbox_key(mailbox: str) -> str:
+    return digest_of(mailbox.encode())[:8]
+
+
+def fingerprint_of(header: bytes, start: bytes, received_at: datetime | None) -> str | None:
+    """Tells a mail by its header, first bytes and arrival; None if those could be another's too.
+
+    The whole mail can stand for both `header` and `start`.
+    """
+    end = _HEADER_END.search(header)
+    header = (header[: end.start()] if end else header).rstrip()
+    if received_at is None or not _MESSAGE_ID.search(header):
+        return None
+    return digest_of(b"%d %s %s" % (received_at.timestamp(), header, start[:FINGERPRINT_BYTES]))
+
+
+class Arrivals:
+    """Counts the delivered mails that `after_delivery` is moving into a watched mailbox."""
+
+    def __init__(self, snapshots: Snapshots, mailbox: str, digests: Iterable[str]) -> None:
+        self.changes: dict[str, bytes | None] = {}
+        self._prefix = f"moved:{mailbox_key(mailbox)}:"
+        keys = [self._prefix + digest for digest in digests]
+        records = snapshots.get(keys) if keys else []
+        self._counts = {key: int(record or 0) for key, record in zip(keys, records, strict=True)}
+
+    def expect(self, digest: str, count: int) -> None:
+        key = self._prefix + digest
+        self._counts[key] += count
+        self.changes[key] = b"%d" % self._counts[key] if self._counts[key] else None
+
+    def claim(self, digest: str) -> bool:
+        """Whether this mail was expected. If so, it no longer is."""
+        if expected := bool(self._counts.get(self._prefix + digest)):
+            self.expect(digest, -1)
+        return expected
 
 
 class Copies:
@@ -31,7 +71,7 @@ class Copies:
         self, snapshots: Snapshots, mailbox: str, generation: int, digests: Iterable[str]
     ) -> None:
         self.changes: dict[str, bytes | None] = {}
-        self._prefix = f"mail:{digest_of(mailbox.encode())[:8]}:"
+        self._prefix = f"mail:{mailbox_key(mailbox)}:"
         self._generation = generation
         keys = [self._prefix + digest for digest in digests]
         self._stored = dict(zip(keys, snapshots.get(keys), strict=True)) if keys else {}

@@ -14,11 +14,15 @@ from postbell.mail.events import mail_events
 from postbell.sources.base import Snapshots
 from postbell.sources.imap.cursor import MailboxCursor
 from postbell.sources.imap.download import Failure, Gone, Mail, Outcome
-from postbell.sources.imap.identity import Copies, anchor_of, digest_of
+from postbell.sources.imap.identity import Arrivals, Copies, anchor_of, digest_of, fingerprint_of
+from postbell.sources.imap.ledger import Known, Ledger, lasting
+from postbell.sources.imap.receipts import Receipt, undelivered_part
 from postbell.sources.imap.replies import Fetched
 from postbell.sources.imap.settings import ImapSettings
 
 log = logging.getLogger(__name__)
+
+_RECEIVED = "imap.message_received"
 
 
 @dataclass
@@ -28,6 +32,7 @@ class Findings:
     events: list[Event] = field(default_factory=list)
     snapshots: dict[str, bytes | None] = field(default_factory=dict)
     downloaded: int = 0
+    receipts_done: Sequence[str] = ()
 
 
 @dataclass
@@ -55,10 +60,16 @@ class Recorder:
         mails = [outcome for outcome in outcomes if isinstance(outcome, Mail)]
         digests = {mail.uid: digest_of(mail.raw) for mail in mails}
         copies = Copies(self.snapshots, self.mailbox, cursor.generation, digests.values())
+        moves = self.settings.after_delivery.move
+        arrivals = Arrivals(self.snapshots, self.mailbox, digests.values() if moves else ())
         events: list[Event] = []
         for outcome in outcomes:
             if isinstance(outcome, Mail):
-                events += self._read(outcome, digests[outcome.uid], copies)
+                digest = digests[outcome.uid]
+                found = self._read(outcome, digest, copies, moved=arrivals.claim(digest))
+                if self.settings.after_delivery.changes_mail:
+                    self._add_receipt(found, outcome, digest, listed.get(outcome.uid))
+                events += found
             elif isinstance(outcome, Gone):
                 self._forget(outcome.uid)
             else:
@@ -66,13 +77,42 @@ class Recorder:
         for mail in reversed(mails):
             if mail.uid == cursor.highest_uid:
                 cursor.anchor = anchor_of(mail, digests[mail.uid], listed.get(mail.uid))
-        return Findings(events, copies.changes, sum(len(mail.raw) for mail in mails))
+        snapshots = copies.changes | arrivals.changes | self._note_flags(events)
+        return Findings(events, snapshots, sum(len(mail.raw) for mail in mails))
 
-    def _read(self, mail: Mail, digest: str, copies: Copies) -> list[Event]:
+    def _add_receipt(
+        self, events: list[Event], mail: Mail, digest: str, listed: Fetched | None
+    ) -> None:
+        if not events or events[0].event_type != _RECEIVED:
+            return
+        if any(event.data["omitted"] for event in events):
+            return
+        receipt = Receipt(
+            self.mailbox,
+            self.cursor.uid_validity,
+            mail.uid,
+            listed.size if listed and listed.size is not None else mail.size,
+            fingerprint_of(mail.raw, mail.raw, mail.received_at),
+            digest,
+            undelivered_part(events[0], self.settings),
+        ).text
+        for event in events:
+            event.receipt = receipt
+
+    def _note_flags(self, events: list[Event]) -> dict[str, bytes | None]:
+        """Changes count from the flags that the mail's own event gave."""
+        if not self.cursor.tracking:
+            return {}
+        mails = [event.data for event in events if event.event_type == _RECEIVED]
+        return Ledger(self.snapshots, self.mailbox).write(
+            {mail["uid"]: Known(lasting(mail["flags"]), mail["message_id"]) for mail in mails}
+        )
+
+    def _read(self, mail: Mail, digest: str, copies: Copies, *, moved: bool) -> list[Event]:
         events: list[Event] = []
         if not self.is_too_old(mail.uid, mail.received_at):
             repeat = mail.uid <= self.cursor.scan_end and copies.is_repeat(digest)
-            if not repeat and mail.uid > self.cursor.unwanted_end:
+            if not repeat and not moved and mail.uid > self.cursor.unwanted_end:
                 try:
                     events = self._events(mail, digest)
                 except UnreadableMail as error:
@@ -86,10 +126,10 @@ class Recorder:
             mail.raw,
             self.settings,
             source_type="imap",
-            event_id=self._id(mail.uid, digest),
-            entity_id=self._id(mail.uid),
+            event_id=self.id_of(mail.uid, digest),
+            entity_id=self.id_of(mail.uid),
             received_at=mail.received_at,
-            extra=self._place(mail.uid) | {"flags": mail.flags, "size": mail.size},
+            extra=self.place(mail.uid) | {"flags": mail.flags, "size": mail.size},
             omitted=mail.omitted,
         )
 
@@ -101,11 +141,11 @@ class Recorder:
             return []
         retry.reported = failure.reason[:200]
         event = Event(
-            event_id=self._id(failure.uid, "failed", self.cursor.generation),
+            event_id=self.id_of(failure.uid, "failed", self.cursor.generation),
             event_type="imap.message_failed",
-            entity_id=self._id(failure.uid),
+            entity_id=self.id_of(failure.uid),
             summary=f"Cannot read UID {failure.uid} in {self.mailbox}",
-            data=self._place(failure.uid) | {"error": failure.reason},
+            data=self.place(failure.uid) | {"error": failure.reason},
         )
         return [event]
 
@@ -115,9 +155,9 @@ class Recorder:
         )
         self.cursor.mark_gone(uid)
 
-    def _place(self, uid: int) -> dict[str, object]:
+    def place(self, uid: int) -> dict[str, object]:
         return {"mailbox": self.mailbox, "uid": uid, "uid_validity": self.cursor.uid_validity}
 
-    def _id(self, uid: int, *more: str | int) -> str:
+    def id_of(self, uid: int, *more: str | int) -> str:
         parts = self.account, self.mailbox, self.cursor.uid_validity, uid, *more
         return sha256(msgspec.json.encode(parts)).hexdigest()[:32]

@@ -31,6 +31,8 @@ _SEARCH = re.compile(rb"\* +(?:SEARCH\b|ESEARCH\b.*?\bALL )([^(]*)", re.I)
 _UID_RANGE = re.compile(rb"(?<![^\s,])(\d{1,10})(?::(\d{1,10}))?(?![^\s,])")
 _LIST = re.compile(rb"\* +LIST +\(([^)]*)\) +(NIL|%s) +(%s|.+)" % (_QUOTED, _QUOTED), re.I)
 _EXISTS = re.compile(rb"\* +(\d{1,10}) +EXISTS", re.I)
+_HIGHEST_MODSEQ = re.compile(rb"\* +OK +\[HIGHESTMODSEQ +(\d{1,19}) *\]", re.I)
+_PERMANENT_FLAGS = re.compile(rb"\* +OK +\[PERMANENTFLAGS +\(([^)]*)\)", re.I)
 UID_CODE = re.compile(rb"\* +OK +\[(UIDVALIDITY|UIDNEXT) +(\d{1,19}) *\]", re.I)
 
 
@@ -105,6 +107,13 @@ class FetchResult:
                 known.absorb(message)
                 message = known
         self.by_sequence[message.sequence] = message
+
+
+def parse_fetch(replies: Iterable[Reply]) -> FetchResult:
+    result = FetchResult()
+    for reply in replies:
+        result.add(reply)
+    return result
 
 
 def _parse_items(reply: Reply, sequence: int, position: int) -> Fetched | None:
@@ -188,6 +197,24 @@ def parse_examine(replies: Iterable[Reply]) -> MailboxStatus:
         elif count := _EXISTS.match(reply.text):
             exists = int(count[1])
     return MailboxStatus(codes.get(b"UIDVALIDITY", 0), codes.get(b"UIDNEXT") or None, exists)
+
+
+class Opened(NamedTuple):
+    status: MailboxStatus
+    highest_modseq: int | None
+    permanent_flags: frozenset[str] | None
+    """In lower case. None means that every flag can be kept."""
+
+
+def parse_opened(replies: Iterable[Reply]) -> Opened:
+    lines = list(replies)
+    modseq, flags = None, None
+    for reply in lines:
+        if found := _HIGHEST_MODSEQ.match(reply.text):
+            modseq = int(found[1]) or None
+        elif found := _PERMANENT_FLAGS.match(reply.text):
+            flags = frozenset(found[1].decode(errors="replace").lower().split())
+    return Opened(parse_examine(lines), modseq, flags)
 
 
 class Mailbox(NamedTuple):

@@ -1,9 +1,11 @@
 """The commands of one poll, over a connection that is replaced whenever it breaks."""
 
 import re
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import TypeVar
 
+from postbell.errors import Unavailable
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.imap.cache import connections
 from postbell.sources.imap.connection import SMALL_LITERALS, Connection, quote
@@ -18,12 +20,16 @@ from postbell.sources.imap.errors import (
 from postbell.sources.imap.login import log_in
 from postbell.sources.imap.replies import (
     MAX_UID,
+    Fetched,
     FetchResult,
     Mailbox,
     MailboxStatus,
+    Opened,
     Reply,
     parse_examine,
+    parse_fetch,
     parse_list,
+    parse_opened,
     parse_search,
 )
 from postbell.sources.imap.settings import ImapSettings
@@ -31,6 +37,7 @@ from postbell.sources.imap.settings import ImapSettings
 T = TypeVar("T")
 
 _WINDOW = 1000
+_YAHOO_WINDOW = 10_000
 _CACHED_ANSWER_SECONDS = 10
 _MESSAGE_LIMIT = re.compile(rb"MESSAGELIMIT=([1-9]\d{0,8})")
 
@@ -61,6 +68,7 @@ class Session:
         self._reuse = reuse
         self._maybe_stale = self._connection is not None
         self._open: tuple[Mailbox, int] | None = None
+        self._writable: Connection | None = None
 
     def close(self) -> None:
         if self._reuse and self._connection and self._connection.ready:
@@ -78,6 +86,11 @@ class Session:
         limit = _MESSAGE_LIMIT.search(b" ".join(self.capabilities))
         return min(int(limit[1]), _WINDOW) if limit else _WINDOW
 
+    def hides_old_mail(self, exists: int | None) -> bool:
+        """Whether a mailbox with this count shows only its newest mail, as Yahoo's do."""
+        windowed = self.settings.provider in ("yahoo", "aol") or b"UIDONLY" in self.capabilities
+        return windowed and exists == _YAHOO_WINDOW
+
     def mailboxes(self, *, fresh: bool) -> list[Mailbox]:
         if not fresh and self._connection and self._connection.mailboxes:
             return self._connection.mailboxes
@@ -88,17 +101,34 @@ class Session:
 
     def examine(self, mailbox: Mailbox) -> MailboxStatus:
         """Open the mailbox read-only. Later commands refer to it, also after a reconnection."""
-        self._open = None
-        if self._connection:
-            self._connection.uid_validity = None
-        try:
-            status = self._ask(b"EXAMINE " + quote(mailbox.encoded), parse_examine)
-        except Refused as error:
-            self._connected().mailboxes = None
-            raise MailboxFailed(f"{error} Check `mailbox`.") from error
-        self._open = mailbox, status.uid_validity
-        self._connected().uid_validity = status.uid_validity
-        return status
+        return self._open_with(b"EXAMINE %s", mailbox).status
+
+    def examine_changes(self, mailbox: Mailbox) -> Opened:
+        """Like `examine`, with a HIGHESTMODSEQ only if the server has CONDSTORE (RFC 7162)."""
+        if b"CONDSTORE" in self.capabilities:
+            with suppress(MailboxFailed):
+                return self._open_with(b"EXAMINE %s (CONDSTORE)", mailbox)
+        return Opened(self.examine(mailbox), None, None)
+
+    def select(self, mailbox: Mailbox) -> Opened:
+        """Open the mailbox for `change`."""
+        opened = self._open_with(b"SELECT %s", mailbox)
+        if "[READ-ONLY]" in self._connected().completion.upper():
+            raise MailboxFailed("It is read-only for this user.")
+        self._writable = self._connection
+        return opened
+
+    def change(self, command: bytes) -> None:
+        """Run a command once, and only on the connection that selected the mailbox."""
+        connection = self._writable
+        if connection is None or connection is not self._connection or not connection.ready:
+            raise ConnectionLost(f"{self.settings.host} closed the connection.")
+        with self._full_is_refusal():
+            _run(connection, command, list, self.settings.timeout)
+
+    def create(self, mailbox: Mailbox) -> None:
+        with self._full_is_refusal():
+            self._ask(b"CREATE " + quote(mailbox.encoded), list)
 
     def search(self, ranges: Sequence[tuple[int, int]]) -> list[int]:
         """The UIDs within ascending ranges, sorted. A range up to `MAX_UID` has no end."""
@@ -129,6 +159,13 @@ class Session:
             return result
         return result
 
+    def fetch(self, uids: str, items: str, modifier: str = "") -> dict[int, Fetched]:
+        """Like `describe`, but raises unless the server covered all of the UIDs."""
+        result = self._ask(f"UID FETCH {uids} (UID {items}){modifier}".encode(), parse_fetch)
+        if "[MESSAGELIMIT" in self._connected().completion.upper():
+            raise Refused(f"{self.settings.host} answered for only some of the mails.")
+        return result.by_uid
+
     def start_fetch(self, uids: Iterable[int], items: str) -> None:
         """Send a FETCH and return at once. `finish_fetch` must be the next call."""
         connection = self._connected()
@@ -146,6 +183,30 @@ class Session:
         for reply in connection.replies(expected_bytes + SMALL_LITERALS):
             result.add(reply)
         self.throttled |= "[THROTTLED]" in connection.completion
+
+    def _open_with(self, template: bytes, mailbox: Mailbox) -> Opened:
+        self._open = self._writable = None
+        if self._connection:
+            self._connection.uid_validity = None
+        try:
+            opened = self._ask(template % quote(mailbox.encoded), parse_opened)
+        except Refused as error:
+            self._connected().mailboxes = None
+            raise MailboxFailed(f"{error} Check `mailbox`.") from error
+        self._open = mailbox, opened.status.uid_validity
+        self._connected().uid_validity = opened.status.uid_validity
+        return opened
+
+    @contextmanager
+    def _full_is_refusal(self) -> Iterator[None]:
+        """In reply to a write, OVERQUOTA is about storage (RFC 5530), and reading can go on."""
+        try:
+            yield
+        except Unavailable as error:
+            connection = self._connection
+            if connection and connection.ready and "[OVERQUOTA]" in connection.completion.upper():
+                raise Refused(f'{self.settings.host} said "{connection.completion}".') from error
+            raise
 
     def _was_cut(self, results: int) -> bool:
         """Whether the last command covered only the highest of its UIDs."""

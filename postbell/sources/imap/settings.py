@@ -9,7 +9,17 @@ from pydantic_core import PydanticKnownError
 
 from postbell.mail.settings import MailSettings
 from postbell.oauth.settings import Access, GoogleSettings, MicrosoftSettings
-from postbell.settings import ByteSize, ConfigFile, Duration, Null, Port, Text, TextList, setting
+from postbell.settings import (
+    ByteSize,
+    ConfigFile,
+    Duration,
+    Null,
+    Port,
+    Settings,
+    Text,
+    TextList,
+    setting,
+)
 from postbell.sources.imap.providers import PROVIDERS, provider_of
 
 SPECIAL_USES = (
@@ -23,9 +33,65 @@ SPECIAL_USES = (
     "\\Trash",
 )
 _LINE_BREAK_OR_NUL = re.compile(r"[\r\n\0]")
+_KEYWORD = re.compile(r'(?:(?![(){%*"\\\]])[!-~]){1,200}')
+_SYSTEM_FLAGS = ("\\Answered", "\\Draft", "\\Flagged", "\\Seen")
 _GOOGLE_SCOPE = "https://mail.google.com/"
 _MICROSOFT_USER_SCOPE = "https://outlook.office.com/IMAP.AccessAsUser.All"
 _MICROSOFT_APP_SCOPE = "https://outlook.office365.com/.default"
+
+
+def _check_mailbox(name: str) -> None:
+    if _LINE_BREAK_OR_NUL.search(name):
+        raise ValueError("a mailbox name must be one line of text")
+    if name.startswith("\\") and name.title() not in SPECIAL_USES:
+        raise ValueError(f"{name} is no special use; use one of {' '.join(SPECIAL_USES)}")
+
+
+class AfterDelivery(Settings):
+    """What to do with a mail once the sinks have accepted all of it."""
+
+    seen: bool = setting(False, "Mark it as read.")
+    flag: str | None = setting(None, "Add this flag: a keyword, or one such as `\\Flagged`.")
+    move: Text | None = setting(
+        None,
+        "Move it to this mailbox: a name, created if need be, or a special use.",
+        max_length=255,
+    )
+    delete: bool = setting(False, "Delete it for good.")
+
+    @property
+    def flags(self) -> list[str]:
+        return (["\\Seen"] if self.seen else []) + ([self.flag] if self.flag else [])
+
+    @property
+    def changes_mail(self) -> bool:
+        return bool(self.seen or self.flag or self.move or self.delete)
+
+    @field_validator("flag")
+    @classmethod
+    def _atom(cls, flag: str | None) -> str | None:
+        if flag is None or _KEYWORD.fullmatch(flag):
+            return flag
+        if flag.title() in _SYSTEM_FLAGS:
+            return flag.title()
+        raise ValueError(
+            'must be one word of ASCII without ( ) { ] % * " \\, such as Processed, '
+            f"or one of {' '.join(_SYSTEM_FLAGS)}"
+        )
+
+    @field_validator("move")
+    @classmethod
+    def _one_mailbox(cls, name: str | None) -> str | None:
+        _check_mailbox(name or "")
+        if name and "*" in name:
+            raise ValueError("must name one mailbox, without `*`")
+        return name
+
+    @model_validator(mode="after")
+    def _one_fate(self) -> Self:
+        if self.move and self.delete:
+            raise ValueError("a mail cannot be both moved and deleted; keep `move` or `delete`")
+        return self
 
 
 class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
@@ -73,6 +139,11 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
         "2,400 MB for Gmail, otherwise no limit.",
     )
     idle: bool = Field(True, description="Also wake on the server's IDLE notice, where offered.")
+    after_delivery: AfterDelivery = setting(
+        {}, "[Mark, move or delete](imap-actions.md) each mail once it is delivered."
+    )
+    track_flags: bool = setting(False, "Emit `imap.flags_changed`.")
+    track_deletions: bool = setting(False, "Emit `imap.message_deleted`.")
 
     @property
     def address(self) -> tuple[str, int]:
@@ -101,6 +172,15 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
             )
         if google and self.provider == "outlook":
             raise ValueError(f"`{google[0]}` is for Google; Microsoft needs `client_id`")
+        return self
+
+    @model_validator(mode="after")
+    def _deletes_only_what_is_delivered(self) -> Self:
+        if self.after_delivery.delete and self.body != "full" and not self.raw:
+            raise ValueError(
+                f"`after_delivery` would delete what `body: {self.body}` leaves out of the events; "
+                "set `body: full` or `raw: true`, or use `move`"
+            )
         return self
 
     @model_validator(mode="before")
@@ -160,10 +240,7 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
         if not names:
             raise ValueError("name at least one mailbox")
         for name in names:
-            if _LINE_BREAK_OR_NUL.search(name):
-                raise ValueError("a mailbox name must be one line of text")
-            if name.startswith("\\") and name.title() not in SPECIAL_USES:
-                raise ValueError(f"{name} is no special use; use one of {' '.join(SPECIAL_USES)}")
+            _check_mailbox(name)
         return names
 
     @field_validator("since", mode="before")

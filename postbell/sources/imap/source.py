@@ -10,6 +10,7 @@ import msgspec
 from postbell.errors import Unavailable
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll, Source
+from postbell.sources.imap.actions import Actions
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.errors import CommandFailed, MailboxFailed, Renumbered
 from postbell.sources.imap.mailboxes import find_mailboxes
@@ -17,11 +18,13 @@ from postbell.sources.imap.recorder import Findings
 from postbell.sources.imap.replies import Mailbox
 from postbell.sources.imap.session import Session
 from postbell.sources.imap.settings import ImapSettings
+from postbell.sources.imap.tracker import Tracker, align_ledger
 from postbell.sources.imap.visit import Visit
 
 _BACKLOG_SHARE = 0.8
 _THROTTLED_PAUSE = 60
-_YAHOO_WINDOW = 10_000
+_RECEIPTS_PER_POLL = 1000
+"""Well below what one poll is handed back, so that a backfill cannot outrun its actions."""
 _NO_MATCH = "No mailbox matches it. Check `mailbox`."
 
 
@@ -77,6 +80,9 @@ class _AccountPoll:
         self._cursor.failures |= dict.fromkeys(unmatched, _NO_MATCH)
         self._restarted: set[str] = set()
         self._retried: set[str] = set()
+        self._actions = Actions(session, poll, self._cursor)
+        self._acted = False
+        self._receipts_issued = 0
 
     def pages(self) -> Iterator[Page]:
         cursor = self._cursor
@@ -85,6 +91,9 @@ class _AccountPoll:
         turns = deque(self._mailboxes)
         if cursor.last_served in self._names:
             turns.rotate(-self._names.index(cursor.last_served) - 1)
+        # Actions go first, unless they used up the last turn: then a mailbox does.
+        if not cursor.acting or not turns:
+            yield from self._act()
         while turns and not self._session.throttled:
             mailbox = turns.popleft()
             try:
@@ -96,6 +105,7 @@ class _AccountPoll:
                     turns.append(mailbox)
                 else:
                     cursor.failures[mailbox.name] = str(error)
+            yield from self._act()
         if all(name in cursor.failures for name in self._names):
             if self._stored is None and not self._settings.start_from_beginning:
                 yield Page([], self._encoded())  # Mail that comes from now on is wanted.
@@ -112,18 +122,41 @@ class _AccountPoll:
             except (CommandFailed, MailboxFailed):
                 continue  # Its turn reports the failure; old mail is then told by its date.
 
+    def _act(self) -> Iterator[Page]:
+        if self._acted:
+            return
+        self._acted = self._cursor.acting = True
+        try:
+            for findings in self._actions.run(self._mailboxes):
+                yield self._page(findings)
+        except Unavailable:
+            yield self._page(Findings())  # Stores `acting`, so that the next poll reads mail first.
+            raise
+        self._cursor.acting = False
+
     def _serve(self, mailbox: Mailbox) -> Generator[Page, None, bool]:
         """Give the mailbox one turn, and return whether it wants another."""
         visit = self._visit(mailbox)
         self._cursor.failures.pop(mailbox.name, None)
         with_retries = mailbox.name not in self._retried
         self._retried.add(mailbox.name)
-        for findings in visit.read(with_retries=with_retries):
-            self._cursor.last_served = mailbox.name
-            yield self._page(findings)
+        yield from self._turn(mailbox, align_ledger(visit.recorder))
+        yield from self._turn(mailbox, visit.read(with_retries=with_retries))
+        if (tracking := visit.cursor.tracking) and not self._session.throttled:
+            tracker = Tracker(self._session, mailbox, visit.recorder, tracking)
+            busy = visit.has_new_mail or bool(visit.cursor.backlog)
+            yield from self._turn(mailbox, tracker.look(busy=busy))
         if visit.has_new_mail and self._has_room(False):
             return True
         return bool(visit.cursor.backlog) and self._has_room(True)
+
+    def _turn(self, mailbox: Mailbox, work: Iterator[Findings]) -> Iterator[Page]:
+        for findings in work:
+            self._cursor.last_served, self._cursor.acting = mailbox.name, False
+            yield self._page(findings)
+            self._receipts_issued += len({event.receipt for event in findings.events} - {None})
+            # Receipts are handed back only at the start of a poll.
+            self._poll.last_page |= self._receipts_issued >= _RECEIPTS_PER_POLL
 
     def _visit(self, mailbox: Mailbox) -> Visit:
         return Visit(
@@ -150,6 +183,7 @@ class _AccountPoll:
             findings.events,
             self._stored,
             findings.snapshots,
+            findings.receipts_done,
             progress=progress,
             problem=cursor.problem,
             poll_within=self._retry_within(),
@@ -172,14 +206,15 @@ class _AccountPoll:
         return (done, total) if total else None
 
     def _retry_within(self) -> float | None:
-        """A mail that may only be late gets its second try soon, whatever `freq` is."""
+        """A failed action, or a mail that may only be late, is retried whatever `freq` is."""
         due = [
             retry.due
             for name, each in self._watched().items()
             for retry in each.retries.values()
             if not retry.reported and name not in self._cursor.failures
         ]
-        return max(min(due) - time(), 1) if due and self._has_room(False) else None
+        due = (due if self._has_room(False) else []) + self._actions.retry_times
+        return max(min(due) - time(), 1) if due else None
 
     def _problem(self) -> str:
         watched = self._watched()
@@ -192,13 +227,21 @@ class _AccountPoll:
         ]
         if failed:
             problems.append(f"Unreadable mail, still being retried: {len(failed)}. {failed[0]}")
+        if failed_actions := self._actions.problem:
+            problems.append(failed_actions)
+        if left := self._cursor.recently_left_alone():
+            problems.append(f"Mail that after_delivery left alone: {left.count}. {left.latest}")
+        untracked = {
+            name: f"Changes cannot be tracked for now. {each.tracking.problem}"
+            for name, each in watched.items()
+            if each.tracking and each.tracking.problem
+        }
+        if untracked:
+            problems.append(_describe(untracked))
         backfills = [each for each in watched.values() if each.backlog]
         if self._over_daily_limit(bool(backfills)):
             problems.append("Downloads wait until they fit daily_download_limit again.")
-        windowed = self._settings.provider in ("yahoo", "aol") or (
-            b"UIDONLY" in self._session.capabilities
-        )
-        if windowed and any(each.exists == _YAHOO_WINDOW for each in backfills):
+        if any(self._session.hides_old_mail(each.exists) for each in backfills):
             problems.append(
                 "The backfill is partial: this server shows only the newest 10,000 mails of a "
                 "mailbox. Yahoo shows all at export.imap.mail.yahoo.com."

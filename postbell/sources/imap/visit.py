@@ -53,7 +53,7 @@ class Visit:
             self.cursor = self._begin_scan(known.generation + 1)
         self.cursor.uid_next, self.cursor.exists = self._status.uid_next, self._status.exists
         cursor.mailboxes[mailbox.name] = self.cursor
-        self._recorder = Recorder(
+        self.recorder = Recorder(
             self._settings, account, mailbox.name, self.cursor, poll.snapshots, cursor.first_poll
         )
 
@@ -88,7 +88,7 @@ class Visit:
             if self._new or monotonic() - started > _VISIT_SECONDS or not self._may_fetch(False):
                 return
             listed = self._describe(str(uid))
-            yield self._recorder.record([Downloader(self._session, listed).alone(uid)], listed)
+            yield self.recorder.record([Downloader(self._session, listed).alone(uid)], listed)
 
     def _begin_scan(self, generation: int) -> MailboxCursor:
         cursor = MailboxCursor(self._status.uid_validity, generation)
@@ -182,7 +182,7 @@ class Visit:
 
     def _describe(self, uid_set: str) -> dict[int, Fetched]:
         """Sizes, and dates where they matter. A bad mail must not make this fail for all."""
-        items = "RFC822.SIZE" if self._recorder.cutoff is None else "RFC822.SIZE INTERNALDATE"
+        items = "RFC822.SIZE" if self.recorder.cutoff is None else "RFC822.SIZE INTERNALDATE"
         try:
             described = self._session.describe(uid_set, items).by_uid
         except CommandFailed:
@@ -193,7 +193,7 @@ class Visit:
         self, uids: list[int], listed: dict[int, Fetched], *, is_backlog: bool
     ) -> Iterator[tuple[Findings, int]]:
         """Yield findings, each with the UID up to which `uids` are dealt with."""
-        cursor, recorder = self.cursor, self._recorder
+        cursor, recorder = self.cursor, self.recorder
         wanted = uids
         if is_backlog:
             old = {uid for uid in listed if recorder.is_too_old(uid, listed[uid].received_at)}
