@@ -130,7 +130,9 @@ class _AccountPoll:
             for findings in self._actions.run(self._mailboxes):
                 yield self._page(findings)
         except Unavailable:
-            yield self._page(Findings())  # Stores `acting`, so that the next poll reads mail first.
+            # Unless the login failed, store `acting`, so that the next poll reads mail first.
+            if self._session.capabilities:
+                yield self._page(Findings())
             raise
         self._cursor.acting = False
 
