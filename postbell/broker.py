@@ -4,12 +4,16 @@ losing one costs time but no work: Redis knows who waits, and beat sends it agai
 import os
 import ssl
 from collections.abc import Callable, Sequence
-from typing import Any
-from urllib.parse import parse_qsl, urlencode, urlsplit
+from typing import Any, ClassVar
+from urllib.parse import quote, urlsplit
 
+from amqp import AccessRefused, NotAllowed
 from celery import Celery
+from redis import AuthenticationError, UsernamePasswordCredentialProvider
+from redis.connection import parse_url
 
 from postbell.config.model import NodeConfig
+from postbell.errors import ConfigError, Unavailable
 from postbell.store.access import redis_url
 from postbell.store.client import Wakeup
 
@@ -30,23 +34,37 @@ def new_celery_app(config: Callable[[], NodeConfig]) -> Celery:
     return app
 
 
+class SocketLogin(UsernamePasswordCredentialProvider):
+    """kombu takes a socket's password from its URL, which Flower shows, or from a class by name."""
+
+    login: ClassVar[dict[str, Any]] = {}
+
+    def __init__(self) -> None:
+        super().__init__(**self.login)
+
+
 def _broker_settings(config: NodeConfig) -> dict[str, Any]:
-    """kombu spells sockets and databases unlike redis-py, and verifies TLS only when told to."""
+    """kombu reads Redis URLs unlike redis-py, and verifies TLS only when told to."""
     text = config.broker.get_secret_value() if config.broker else redis_url(config)
     url = urlsplit(text)
-    query = dict(parse_qsl(url.query))
     if url.scheme not in ("unix", "redis", "rediss"):
-        is_tls = url.scheme == "amqps"
-        verified = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": url.hostname}
-        return {"broker_url": text, "broker_use_ssl": is_tls and verified}
-    database = query.pop("db", None)
+        verified = {"cert_reqs": ssl.CERT_REQUIRED, "server_hostname": None}
+        return {"broker_url": text, "broker_use_ssl": url.scheme == "amqps" and verified}
+    options: dict[str, Any] = parse_url(text)  # type: ignore[no-untyped-call]
+    login = {name: options.get(name) for name in ("username", "password")}
+    database = options.get("db", 0)
     if url.scheme == "unix":
-        rest = urlencode({"virtual_host": database or 0})
-        return {"broker_url": f"redis+socket://{url.netloc}{url.path}?{rest}"}
+        query = f"virtual_host={database}"
+        if login["password"]:
+            SocketLogin.login = login
+            query += f"&credential_provider={__name__}:{SocketLogin.__name__}"
+        return {"broker_url": f"redis+socket://{url.path}?{query}"}
+    user, password = (quote(part or "", safe="") for part in login.values())
+    address = f"{user}:{password}@" * bool(password) + url.netloc.rpartition("@")[2]
     tls = {"ssl_cert_reqs": "required", "ssl_check_hostname": True}
-    tls |= {name: value for name, value in query.items() if name.startswith("ssl_")}
+    tls |= {name: value for name, value in options.items() if name.startswith("ssl_")}
     return {
-        "broker_url": f"redis://{url.netloc}/{database or url.path.strip('/') or 0}",
+        "broker_url": f"redis://{address}/{database}",
         "broker_use_ssl": url.scheme == "rediss" and tls,
     }
 
@@ -76,6 +94,16 @@ def _celery_settings(config: NodeConfig) -> dict[str, Any]:
         "control_exchange": "postbell",
         "event_exchange": "postbell.events",
     }
+
+
+def check_broker(app: Celery) -> None:
+    try:
+        with app.connection_for_write() as connection:
+            connection.ensure_connection(max_retries=0, reraise_as_library_errors=False)
+    except (AccessRefused, NotAllowed, AuthenticationError):
+        raise ConfigError("broker: it refused the user, password or virtual host.") from None
+    except Exception as error:  # Each of kombu's transports has errors of its own.
+        raise Unavailable(f"broker: cannot reach it; check the URL. {error}") from None
 
 
 def send_wakeups(app: Celery, wakeups: Sequence[Wakeup]) -> None:

@@ -3,6 +3,7 @@
 import fcntl
 import hashlib
 import os
+import re
 import secrets
 import stat
 from collections.abc import Iterator
@@ -13,6 +14,9 @@ from postbell.config.model import NodeConfig
 from postbell.errors import ConfigError
 
 _LONGEST_SOCKET_PATH = 100  # The kernel allows 104 bytes on macOS and 108 on Linux.
+_OWN_FILE = re.compile(
+    r"\w+\.(lock|sock|new)|redis\.\w+|appendonlydir|secret_key|token|lost\+found"
+)
 
 
 class DataDir:
@@ -20,18 +24,30 @@ class DataDir:
         self.path = path.resolve()
 
     def create(self) -> None:
-        """Make the folder, or an existing one, readable by its owner alone."""
+        """Make the folder, readable by its owner alone."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-            owner = self.path.stat().st_uid
-            if owner != os.geteuid():
+            found = self.path.stat()
+            if found.st_uid != os.geteuid():
                 # Files that root wrote there would lock the owner out.
                 raise ConfigError(
-                    f"data_dir: {self.path} belongs to user {owner}; run this command as that user."
+                    f"data_dir: {self.path} belongs to user {found.st_uid}; "
+                    "run this command as that user."
                 )
-            self.path.chmod(0o700)
+            if found.st_mode & 0o077:
+                self._make_private(found.st_mode)
         except OSError as error:
             raise ConfigError(f"data_dir: cannot use {self.path}: {error.strerror}.") from None
+
+    def _make_private(self, mode: int) -> None:
+        """A folder that serves other ends too keeps its mode; our files in it are private."""
+        names = (entry.name for entry in self.path.iterdir())
+        if not mode & stat.S_ISVTX and all(map(_OWN_FILE.fullmatch, names)):
+            self.path.chmod(0o700)
+        elif mode & stat.S_IWOTH:
+            raise ConfigError(
+                f"data_dir: other users can write to {self.path}; choose a folder of its own."
+            )
 
     def socket(self, name: str) -> Path:
         if len(bytes(self.path / name)) <= _LONGEST_SOCKET_PATH:

@@ -16,6 +16,11 @@ _WORD_START = re.compile(r"(?<!\w)(?<!\w[.-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?=
 _WORD_GOES_ON = re.compile(r"(?<=\w)[.-]?\w")
 
 
+def printable(text: str) -> str:
+    """One line, with no control character that a terminal would obey."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
+
+
 def _spellings(secret: str) -> set[str]:
     """The secret as it is, and as URLs, JSON, IMAP and Python's `repr` write it."""
     if secret.isascii() and secret.isalnum():

@@ -37,7 +37,6 @@ class DueScheduler(Scheduler):
                 log.warning("beat.stalled %s", self._node.explain(error))
             self._last_error = str(error)
             return TICK_SECONDS
-        self._last_error = ""
         return 0 if more else TICK_SECONDS
 
     def _keep_up(self) -> None:
@@ -48,6 +47,7 @@ class DueScheduler(Scheduler):
         self._is_warned = bool(usage.warning)
         for queue in QUEUES:
             self._resend_lost(queue)
+        self._last_error = ""
 
     def _resend_lost(self, queue: str) -> None:
         """Queues are first in, first out: if one holds fewer wake-ups than are awaited, it is

@@ -7,11 +7,11 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
-from postbell.broker import QUEUES
+from postbell.broker import QUEUES, check_broker
 from postbell.config.model import Config, FlowerSettings
 from postbell.data_dir import DataDir, server_token
 from postbell.engine.current import node_of
-from postbell.errors import ConfigError
+from postbell.errors import ConfigError, Unavailable
 from postbell.logs import set_up_logs
 from postbell.processes import allow_many_open_files
 from postbell.store.access import SHARED_SOCKET, require_running
@@ -48,6 +48,7 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
             roles["flower"] = _flower_role(config)
         if command != "flower":
             node.join()
+            _require_broker()
         if command == "run" and sys.stderr.isatty():
             from .progress import BackfillBar
 
@@ -60,8 +61,7 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
             len(node.sinks),
         )
         supervise(roles, chores)
-        if command == "run" and not config.redis:
-            node.leave()
+        node.leave()
     log.info("postbell.stopped %s", command)
 
 
@@ -79,10 +79,18 @@ def _start_private_redis(config: Config, stack: ExitStack) -> Callable[[], None]
 
     def keep_running() -> None:
         if not server.is_running():
-            log.warning("process.died redis-server; starting it again")
+            log.warning("process.died redis-server; starting it again. %s", server.last_words())
             server.start()
 
     return keep_running
+
+
+def _require_broker() -> None:
+    """One that is only down is waited for; a refused login would never heal."""
+    try:
+        check_broker(app)
+    except Unavailable as error:
+        log.warning("broker.unavailable %s", error)
 
 
 def _run_beat() -> None:

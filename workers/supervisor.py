@@ -19,6 +19,8 @@ from postbell.errors import PostbellError
 from postbell.processes import die_with_parent
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
+if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
+    _STOP_SIGNALS.add(signal.SIGHUP)
 _KILL_AFTER_SECONDS = 9
 _STEADY_AFTER_SECONDS = 10
 
@@ -41,7 +43,8 @@ class _Child:
         self.pid, self.started = os.fork(), time.monotonic()
         if self.pid == 0:
             signal.signal(signal.SIGTERM, signal.SIG_DFL)
-            signal.signal(signal.SIGINT, signal.SIG_IGN)  # Ctrl-C is the supervisor's to handle.
+            for number in (signal.SIGINT, signal.SIGHUP):  # The terminal's are for the supervisor.
+                signal.signal(number, signal.SIG_IGN)
         signal.pthread_sigmask(signal.SIG_UNBLOCK, _STOP_SIGNALS)
         if self.pid == 0:
             self._live(parent)

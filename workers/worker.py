@@ -38,6 +38,7 @@ class _Worker(Worker):
         threading.Thread(target=self._hand_back_and_exit).start()
 
     def _hand_back_and_exit(self) -> None:
+        threading.Timer(self.grace + 0.5, os._exit, [0]).start()  # Redis itself may hang.
         with suppress(redis.RedisError):
             node_of(app).leases.hand_back(self.grace)
         os._exit(0)  # Celery would wait for threads that hang on a dead host.

@@ -51,7 +51,7 @@ def _try_connections(config: "Config") -> int:
     trials: dict[str, Callable[[], None]] = {"redis": partial(_try_redis, config)}
     trials |= {f"source {name}": source.check for name, source in sources.items()}
     trials |= {f"sink {name}": build_sink(name, it).check for name, it in config.sinks.items()}
-    if config.broker:
+    if config.broker or config.redis:
         trials["broker"] = partial(_try_broker, config)
     redact, failures = Redactor(config.secrets()), 0
     with ExitStack() as stack:
@@ -78,15 +78,12 @@ def _try_redis(config: "Config") -> None:
         find_redis_server()
         return
     with closing(Store(redis_url(config))) as store:
-        vetting.wait_for_redis(store, patience=0)
+        vetting.vet_store(store)
         vetting.vet_server(store)
-        vetting.vet_format(store)
         vetting.vet_key(store, secret_key(config))
 
 
 def _try_broker(config: "Config") -> None:
-    from postbell.broker import new_celery_app
+    from postbell.broker import check_broker, new_celery_app
 
-    app = new_celery_app(lambda: config)
-    with app.connection_for_write() as connection:
-        connection.ensure_connection(max_retries=0)
+    check_broker(new_celery_app(lambda: config))

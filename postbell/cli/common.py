@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from postbell.errors import PostbellError
+from postbell.redaction import printable
 
 if TYPE_CHECKING:
     from postbell.config.model import NodeConfig
@@ -40,17 +41,13 @@ def print_json(value: object) -> None:
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:
     """The first row is the heading. Control characters, as in a mail's subject, are defused."""
-    cells = [[_printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
+    cells = [[printable("-" if cell is None else str(cell)) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)][:-1]
     lines = (
         "  ".join([*(cell.ljust(width) for cell, width in zip(row, widths, strict=False)), row[-1]])
         for row in cells
     )
     click.echo("\n".join(lines))
-
-
-def _printable(text: str) -> str:
-    return text if text.isprintable() else "".join(c if c.isprintable() else " " for c in text)
 
 
 def short_time(iso_time: str | None) -> str | None:

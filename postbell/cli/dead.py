@@ -50,21 +50,25 @@ def dead(
         fates = {"dead"}
         if action == "list":
             fates |= {"holding", "suspect", "retrying"} if failing else {"holding"}
+        failed = {name: failed_events(store, name) for name in sinks}
+        numbers = set(ids)
         chosen = {
             name: [
                 event
-                for event in failed_events(store, name)
-                if (event.ref.event_number in ids if ids else event.failure.fate in fates)
+                for event in each
+                if (event.ref.event_number in numbers if ids else event.failure.fate in fates)
             ]
-            for name in sinks
+            for name, each in failed.items()
         }
         events = [event for each in chosen.values() for event in each]
-        if missing := set(ids) - {event.ref.event_number for event in events}:
+        if missing := numbers - {event.ref.event_number for event in events}:
             raise PostbellError(
                 f"No failed event has id {min(missing)}; `postbell dead --failing` lists them."
             )
         if action == "list":
             _show([_describe(store, event, as_json) for event in events], as_json)
+            if not ids and (others := sum(map(len, failed.values())) - len(events)):
+                click.echo(f"{others} more failed and are being tried; see --failing.", err=True)
             return
         count = sum(
             resolve_failures(store, name, [event.ref for event in each], retry=action == "retry")

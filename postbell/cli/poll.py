@@ -16,6 +16,8 @@ from postbell.errors import PostbellError
 if TYPE_CHECKING:
     from postbell.store.client import Store
 
+_START_UP_SECONDS = 10
+
 
 @click.command()
 @click.argument("source")
@@ -30,15 +32,14 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
     from postbell.store import jobs
     from postbell.store.access import redis_url, require_running
     from postbell.store.client import Store
-    from postbell.store.vetting import vet_format, wait_for_redis
+    from postbell.store.vetting import vet_store
 
     config = load_node_config(config_path)
     require_name("source", source, config.source_names)
     require_running(config, "poll")
     app = new_celery_app(lambda: config)
     with closing(Store(redis_url(config), partial(send_wakeups, app))) as store:
-        wait_for_redis(store, patience=0)
-        vet_format(store)
+        vet_store(store)
         before = jobs.read_job(store, "source", source, "state", "turns", "events")
         _refuse_if_stopped(store, source)
         try:
@@ -57,9 +58,10 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
 
 def _refuse_if_stopped(store: "Store", source: str) -> None:
     from postbell.store.jobs import read_job
+    from postbell.store.nodes import is_any_node_alive
 
-    job = read_job(store, "source", source, "removed", "hold_until", "error")
-    if job["removed"]:
+    job = read_job(store, "source", source, "state", "removed", "hold_until", "error")
+    if job["removed"] or (not job["state"] and is_any_node_alive(store)):
         raise PostbellError(f"No running Postbell has {source!r} in its config; restart it.")
     if (until := int(job["hold_until"] or 0) / 1000) > time.time():
         raise PostbellError(
@@ -73,6 +75,7 @@ def _wait_for_poll(store: "Store", source: str, turns_before: int) -> int:
     from postbell.store.jobs import read_job
     from postbell.store.nodes import is_any_node_alive
 
+    started = time.monotonic()
     while True:
         job = read_job(store, "source", source, "last_turn", "state", "error", "events")
         if int(job["last_turn"] or 0) > turns_before:
@@ -80,6 +83,6 @@ def _wait_for_poll(store: "Store", source: str, turns_before: int) -> int:
                 raise PostbellError(f"{source} is {job['state']}: {job['error']}")
             return int(job["events"] or 0)
         _refuse_if_stopped(store, source)
-        if job["state"] and not is_any_node_alive(store):
+        if time.monotonic() - started > _START_UP_SECONDS and not is_any_node_alive(store):
             raise PostbellError("No worker is running; the poll stays enqueued.")
         time.sleep(0.02)

@@ -16,6 +16,7 @@ from postbell.store.jobs import Lease, LeaseLost, Turn
 from postbell.store.queues import Failure, Ref, Wanted, Window, exchange_deliveries
 
 _WINDOW = 256
+_PROBES_WHILE_REFUSING = 64
 _EXCHANGE_SECONDS = 0.1
 """The longest that a result goes unrecorded, or a newly queued event unnoticed."""
 _MOST_BYTES_IN_FLIGHT = 100_000_000
@@ -38,13 +39,13 @@ class DeliveryTurn:
         self.node = node
         self.lease = lease
         self.sink = node.sinks[lease.name]
-        self.ordered = self.sink.concurrency == 1
         self.health = msgspec.json.decode(turn.job.get("health", "{}"), type=Health)
+        self.health.ordered = self.sink.concurrency == 1
         if "probe_now" in turn.job:
-            self.health.probe_at = 0
+            self.health.probe_soon(time.time())
         self.state = turn.job["state"]
         self.error = turn.job.get("error")
-        self.lineup = Lineup(node.store, self.ordered)
+        self.lineup = Lineup(node.store, self.health.ordered)
         self.window = Window()
         self.probing = False
         self.in_flight: dict[Delivery, tuple[Ref, Attempt]] = {}
@@ -82,7 +83,7 @@ class DeliveryTurn:
             bool(self.lineup)
             and not self.ending
             and not self.node.stopping.is_set()
-            and (self.probing or not self.health.is_down(self.ordered))
+            and (self.probing or not self.health.is_down)
             and len(self.in_flight) < self.sink.concurrency
             and len(self.in_flight) + len(self.results) < MAX_IN_FLIGHT
             and self.bytes_in_flight < _MOST_BYTES_IN_FLIGHT
@@ -94,14 +95,13 @@ class DeliveryTurn:
             if not self.node.leases.is_valid(self.lease):
                 raise LeaseLost("The lease ran out, so nothing more is sent.")
             ref, delivery = taken
-            attempt = self.health.begin(ref.text, self.window.failures.get(ref.text), self.ordered)
+            attempt = self.health.begin(ref.text, self.window.failures.get(ref.text))
             self.in_flight[delivery] = ref, attempt
             self.bytes_in_flight += len(delivery.body)
             try:
                 self.sink.start(delivery)
             except Exception as error:
                 self._judge(delivery, self._unexpected(error))
-        self.probing = False
         return bool(self.in_flight)
 
     def _finished(self) -> list[Outcome]:
@@ -125,9 +125,9 @@ class DeliveryTurn:
             self.results.append((ref.text, None))
             self.delivered += 1
             return
-        failure = self.health.failed(
-            attempt, error, self.node.explain(error), time.time(), self.ordered
-        )
+        failure = self.health.failed(attempt, error, self.node.explain(error), time.time())
+        if self.health.told_to_wait:
+            self.probing = False
         self.results.append((ref.text, failure))
         self.error = f"event {ref.event_number}: {failure.error}"
         if failure.fate == "dead":
@@ -136,49 +136,55 @@ class DeliveryTurn:
     def _exchange(self) -> None:
         """Record the results, and line up what may go out now."""
         now, health = time.time(), self.health
-        self.ending = self.ending or self.node.turn_is_over(self.started, self.window.others_wait)
-        down = health.is_down(self.ordered)
-        probe = bool(health.down_since) and now >= health.probe_at
-        self.probing = down and probe and not self.in_flight and not self.ending
-        is_listing = self.probing or not (down or self.ending)
-        self.window = exchange_deliveries(
-            self.node.store,
-            self.lease,
-            self.results,
-            self._fields(),
-            Wanted(
-                _WINDOW if is_listing else 0, self.ordered, down, probe, health.last_success, now
-            ),
+        self.ending = self.node.turn_is_over(self.started, self.window.others_wait)
+        is_mid_round = self.probing and health.is_down and bool(self.lineup) and not self.ending
+        wanted = None if is_mid_round else self._wanted(now)
+        window = exchange_deliveries(
+            self.node.store, self.lease, self.results, self._fields(), wanted
         )
         self.results = []
         self.exchanged = time.monotonic()
-        self.lineup.replace(self.window.refs, [ref for ref, _ in self.in_flight.values()])
-        if not self.window.backlog or (probe and is_listing and not self._has_work()):
+        if is_mid_round:
+            return
+        self.window = window
+        self.probing = wanted is not None and health.is_down
+        self.lineup.replace(window.refs, [ref for ref, _ in self.in_flight.values()])
+        found_no_probe = wanted and wanted.unproven and not window.refs and not self.in_flight
+        if found_no_probe or not window.backlog:
             health.recover(now)  # The events that failed are gone, so nothing speaks of an outage.
 
-    def _has_work(self) -> bool:
-        return bool(self.window.refs or self.in_flight)
+    def _wanted(self, now: float) -> Wanted | None:
+        health = self.health
+        is_probe_due = health.is_probe_due(now)
+        if self.ending or (health.is_down and (self.in_flight or not is_probe_due)):
+            return None
+        if health.ordered:
+            return Wanted("in_order", _WINDOW, is_probe_due, health.proven_through, now)
+        if health.is_down:
+            most = _PROBES_WHILE_REFUSING if health.is_refusing else 1
+            return Wanted("probes", most, is_probe_due, health.proven_through, now)
+        return Wanted("all", _WINDOW, is_probe_due, health.proven_through, now)
 
-    def _fields(self) -> jobs.Fields:
-        state = "failing" if self.health.down_since else "ok"
+    def _fields(self) -> dict[str, str | None]:
         return {
-            "state": state,
+            "state": "failing" if self.health.failing_since else "ok",
             "error": self.error,
             "health": msgspec.json.encode(self.health).decode(),
         }
 
     def _end(self) -> None:
         now, health, fields = time.time(), self.health, self._fields()
-        if fields["state"] == "failing" != self.state:
-            log.warning("sink.failing %s: %s", self.lease.name, self.error)
-        elif fields["state"] == "ok" != self.state:
-            log.info("sink.ok %s", self.lease.name)
-        hold = health.probe_at - now if health.is_down(self.ordered) else 0
-        if health.is_down(self.ordered):
-            next_times = [health.probe_at]
-        elif self.window.backlog and (self.ending or self._has_work()):
+        if fields["state"] != self.state:
+            if health.failing_since:
+                log.warning("sink.failing %s: %s", self.lease.name, self.error)
+            else:
+                log.info("sink.ok %s", self.lease.name)
+        if health.is_down:
+            next_times = [health.probe_at or now]
+        elif self.window.backlog and (self.ending or self.window.refs):
             next_times = [now]
         else:
             next_times = [each for each in (self.window.next_retry, health.probe_at) if each]
         delay = min(next_times) - now if next_times else None
+        hold = health.probe_at - now if health.is_down else 0
         jobs.end_turn(self.node.store, self.lease, fields, delay=delay, hold=hold)

@@ -1,8 +1,8 @@
 """Tells a receiver's outage from a bad event.
 
-Attempts are numbered as they start. A failure counts against an event only if the event failed
-before, and an attempt that started after that one succeeded. Any other failure may be the
-receiver's, so the event is kept and the sink backs off.
+A failure counts against an event only if the event failed before, and the receiver has accepted
+another since that attempt began. Any other failure may be the receiver's: the event is kept as a
+suspect, and if nothing newer succeeds, the sink backs off and probes.
 """
 
 from operator import itemgetter
@@ -18,7 +18,8 @@ LONGEST_RETRY_GAP = 15 * 60
 GIVE_UP_AFTER = 3 * 24 * 3600
 
 _CERTAIN_OUTAGE = 3
-"""With this many unexplained failures, even an attempt that began on a working sink is excused."""
+"""With this many unexplained failures, no failure counts, whatever succeeded before them."""
+_WAIT_KEPT_BY_RESTART = 300
 
 
 class Attempt(msgspec.Struct):
@@ -29,88 +30,101 @@ class Attempt(msgspec.Struct):
 
 
 class Health(msgspec.Struct):
-    """One sink's record, kept in the store between turns."""
+    """One sink's record, kept in the store between turns. Attempts are numbered as they begin."""
 
+    ordered: bool = False
     attempts: int = 0
-    last_success: int = 0
+    newest_success: int = 0
+    proven_through: int = 0
+    """The receiver has accepted an event since the attempts up to this one began."""
     unexplained: dict[str, int] = {}
-    """The latest few events that failed after the last success, with their attempt numbers."""
+    """The latest few events that failed after `newest_success`, with their attempts."""
+    is_refusing: bool = False
+    """Whether the latest of them was refused: the receiver answers, so probes are cheap."""
+    told_to_wait: bool = False
     backoffs: int = 0
     probe_at: float = 0
-    """When an event that failed is next tried without proof that the sink works."""
-    told_to_wait: bool = False
-    down_since: float = 0
+    """When a suspect is next tried without proof that the receiver works."""
+    failing_since: float = 0
     downtime: float = 0
 
-    def is_down(self, ordered: bool) -> bool:
+    @property
+    def is_down(self) -> bool:
         """Whether only probes go out. After one failure, other events are still sent at once."""
-        return self.told_to_wait or len(self.unexplained) >= (1 if ordered else 2)
+        return self.told_to_wait or len(self.unexplained) >= (1 if self.ordered else 2)
 
-    def begin(self, ref: str, earlier: Failure | None, ordered: bool) -> Attempt:
+    def is_probe_due(self, now: float) -> bool:
+        return bool(self.failing_since) and now >= self.probe_at
+
+    def probe_soon(self, now: float) -> None:
+        """After a restart or a repair. The sink may have a new address, so even a wait is cut."""
+        self.probe_at = min(self.probe_at, now + _WAIT_KEPT_BY_RESTART * self.told_to_wait)
+
+    def begin(self, ref: str, earlier: Failure | None) -> Attempt:
         self.attempts += 1
-        is_proven = earlier is not None and self.last_success > earlier.attempt
-        may_count = is_proven and not ordered and not self.is_down(ordered)
-        return Attempt(ref, self.attempts, earlier, may_count)
+        is_proven = earlier is not None and earlier.attempt <= self.proven_through
+        return Attempt(ref, self.attempts, earlier, is_proven and not self.ordered)
 
     def succeeded(self, attempt: Attempt, now: float) -> None:
-        self.last_success = max(self.last_success, attempt.number)
-        if self.down_since:
+        self.newest_success = max(self.newest_success, attempt.number)
+        self.proven_through = self.attempts
+        if self.failing_since:
             self.backoffs = 0
             self.unexplained = {
                 ref: number for ref, number in self.unexplained.items() if number > attempt.number
             }
-            if not self.unexplained and (not self.told_to_wait or now >= self.probe_at):
-                self.recover(now)
+            self._recover_if_explained(now)
 
     def recover(self, now: float) -> None:
-        if self.down_since:
-            self.downtime += now - self.down_since
+        if self.failing_since:
+            self.downtime += now - self.failing_since
         self.unexplained = {}
-        self.backoffs = 0
-        self.down_since = self.probe_at = 0
+        self.failing_since = self.probe_at = self.backoffs = 0
         self.told_to_wait = False
 
-    def failed(
-        self, attempt: Attempt, error: PostbellError, text: str, now: float, ordered: bool
-    ) -> Failure:
+    def failed(self, attempt: Attempt, error: PostbellError, text: str, now: float) -> Failure:
         """Judge a failed attempt. The result says what becomes of its event."""
         earlier = attempt.earlier or Failure("suspect", text, now, 0, 0)
         failure = msgspec.structs.replace(
             earlier, error=text, time=now, attempt=attempt.number, attempts=earlier.attempts + 1
         )
-        retry_after = error.retry_after if isinstance(error, Unavailable) else 0
         counts = attempt.may_count and len(self.unexplained) < _CERTAIN_OUTAGE
-        if ordered or not (counts or earlier.strikes):
-            failure.fate = "holding" if ordered else "suspect"
-            self._blame_sink(attempt, retry_after, now)
+        if self.ordered or not (counts or earlier.strikes):
+            failure.fate = "holding" if self.ordered else "suspect"
+            self._blame_receiver(attempt, error, now)
             return failure
-        uptime = (self.down_since or now) - self.downtime
-        if not earlier.strikes:
-            failure.first_strike = uptime
-        failure.strikes += 1
-        is_hopeless = isinstance(error, EventRefused) or (
-            uptime - failure.first_strike >= GIVE_UP_AFTER
-        )
-        failure.fate = "dead" if counts and is_hopeless else "retrying"
-        gap = min(2.0 ** min(failure.strikes - 1, 20), LONGEST_RETRY_GAP)
-        failure.retry_at = now + max(gap, retry_after)
-        if self.is_down(ordered):
+        self._blame_event(failure, error, counts, now)
+        self.unexplained.pop(attempt.ref, None)
+        self._recover_if_explained(now)
+        if self.is_down:
             self._back_off(now)  # It was a probe, perhaps the only one.
         return failure
 
-    def _blame_sink(self, attempt: Attempt, retry_after: float, now: float) -> None:
-        if attempt.number > self.last_success:
-            latest = sorted(
-                (self.unexplained | {attempt.ref: attempt.number}).items(), key=itemgetter(1)
-            )
-            self.unexplained = dict(latest[-_CERTAIN_OUTAGE:])
-        elif not retry_after:
+    def _blame_event(
+        self, failure: Failure, error: PostbellError, counts: bool, now: float
+    ) -> None:
+        uptime = (self.failing_since or now) - self.downtime
+        if not failure.strikes:
+            failure.first_strike = uptime
+        failure.strikes += 1
+        is_old = uptime - failure.first_strike >= GIVE_UP_AFTER
+        is_hopeless = is_old or isinstance(error, EventRefused)
+        failure.fate = "dead" if counts and is_hopeless else "retrying"
+        gap = min(2.0 ** min(failure.strikes - 1, 20), LONGEST_RETRY_GAP)
+        failure.retry_at = now + max(gap, _retry_after(error))
+
+    def _blame_receiver(self, attempt: Attempt, error: PostbellError, now: float) -> None:
+        if attempt.number > self.newest_success:
+            failures = self.unexplained | {attempt.ref: attempt.number}
+            self.unexplained = dict(sorted(failures.items(), key=itemgetter(1))[-_CERTAIN_OUTAGE:])
+            self.is_refusing = isinstance(error, EventRefused)
+        elif not _retry_after(error):
             return
-        self.down_since = self.down_since or now
+        self.failing_since = self.failing_since or now
         self._back_off(now)
-        if retry_after:
+        if _retry_after(error):
             self.told_to_wait = True
-            self.probe_at = max(self.probe_at, now + retry_after)
+            self.probe_at = max(self.probe_at, now + _retry_after(error))
 
     def _back_off(self, now: float) -> None:
         # Failures of one round of attempts lengthen the back-off only once.
@@ -118,3 +132,11 @@ class Health(msgspec.Struct):
             self.told_to_wait = False
             self.probe_at = now + min(FIRST_BACKOFF * 2 ** min(self.backoffs, 10), LONGEST_BACKOFF)
             self.backoffs += 1
+
+    def _recover_if_explained(self, now: float) -> None:
+        if not self.unexplained and (not self.told_to_wait or now >= self.probe_at):
+            self.recover(now)
+
+
+def _retry_after(error: PostbellError) -> float:
+    return error.retry_after if isinstance(error, Unavailable) else 0

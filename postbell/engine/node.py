@@ -3,7 +3,6 @@
 import logging
 import math
 import shlex
-import socket
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -17,7 +16,7 @@ from postbell.connectors import build_sink, build_source
 from postbell.data_dir import secret_key
 from postbell.engine.leases import Leases
 from postbell.errors import PostbellError
-from postbell.redaction import Redactor
+from postbell.redaction import Redactor, printable
 from postbell.store import nodes, vetting
 from postbell.store.access import redis_url
 from postbell.store.client import Store, Wakeup
@@ -28,41 +27,43 @@ from postbell.store.vault import Vaults, require_secret_key
 
 TURN_SECONDS = 2
 """How long a job keeps its slot while another one waits."""
-LONGEST_TURN_SECONDS = 30
 _LONGEST_ERROR = 1000
 
 log = logging.getLogger(__name__)
 
 
 class Node:
-    """All processes on one host with one config file count as one node."""
+    """One long-running command, with the processes that it forks."""
 
     def __init__(self, config: Config, send_wakeups: Callable[[Sequence[Wakeup]], None]) -> None:
         require_secret_key(config)
         self.config = config
+        self.max_backlog = config.max_backlog
         self.redact = Redactor(config.secrets())
         self.sources = {name: build_source(name, each) for name, each in config.sources.items()}
         self.sinks = {name: build_sink(name, each) for name, each in config.sinks.items()}
         self.sink_locks = {name: threading.Lock() for name in self.sinks}
         self._send_wakeups = send_wakeups
-        self.store = Store(redis_url(config), self._try_to_send)
+        self._url = redis_url(config)
+        self.store = Store(self._url, self._try_to_send)
         vaults = Vaults(self.store, config)
         for name, source in self.sources.items():
             source.vault = vaults.of(name)
         self.leases = Leases(self.store)
         self.stopping = threading.Event()
-        self._id = f"{socket.gethostname()}:{config.path}"
+        self._id = nodes.node_id(config.path)
         self._manifest: nodes.Manifest | None = None
         self._routes = Routes(0, {})
 
     def join(self) -> None:
         """Check the store and put this config's sources and sinks in force."""
         # Beat announces the work that this creates: the broker may not be up yet.
-        with closing(Store(redis_url(self.config))) as store:
-            vetting.wait_for_redis(store, patience=5)
-            max_memory = vetting.vet_server(store)
+        with closing(Store(self._url)) as store:
+            vetting.vet_store(store, patience=5)
+            if max_memory := vetting.vet_server(store):
+                self.max_backlog = min(self.max_backlog, max_memory // 2)
             vetting.stamp(store, secret_key(self.config))
-            self._manifest = self._describe(max_memory)
+            self._manifest = self._describe()
             missed = nodes.announce(store, self._id, self._manifest, starting=True)
         for sink, (first, last) in missed.items():
             command = ["postbell", "replay", sink, "--ids", f"{first}-{last}"]
@@ -79,8 +80,9 @@ class Node:
         threading.Thread(target=self._heartbeat, name="heartbeat", daemon=True).start()
 
     def leave(self) -> None:
-        with suppress(redis.RedisError):
-            nodes.leave(self.store, self._id)
+        if self._manifest:
+            with suppress(redis.RedisError), closing(Store(self._url, timeout=1)) as store:
+                nodes.leave(store, self._id)
 
     def routes(self, revision: int) -> Routes:
         if self._routes.revision != revision:
@@ -88,18 +90,15 @@ class Node:
         return self._routes
 
     def turn_is_over(self, started: float, others_wait: bool) -> bool:
-        length = TURN_SECONDS if others_wait else LONGEST_TURN_SECONDS
-        return self.stopping.is_set() or time.monotonic() - started >= length
+        is_long = time.monotonic() - started >= TURN_SECONDS
+        return self.stopping.is_set() or (is_long and others_wait)
 
     def explain(self, error: BaseException) -> str:
         """The error as one line that is fit for `status`."""
-        text = (
-            str(error) if isinstance(error, PostbellError) else f"{type(error).__name__}: {error}"
-        )
-        printable = "".join(char if char.isprintable() else " " for char in self.redact(text))
-        return printable[:_LONGEST_ERROR]
+        kind = "" if isinstance(error, PostbellError) else f"{type(error).__name__}: "
+        return printable(self.redact(f"{kind}{error}"))[:_LONGEST_ERROR]
 
-    def _describe(self, max_memory: int | None) -> nodes.Manifest:
+    def _describe(self) -> nodes.Manifest:
         config = self.config
         return nodes.Manifest(
             started=time.time(),
@@ -116,7 +115,7 @@ class Node:
                 for name, sink in self.sinks.items()
             },
             limits=nodes.Limits(
-                min(config.max_backlog, max_memory // 2) if max_memory else config.max_backlog,
+                self.max_backlog,
                 None if math.isinf(config.retention) else round(config.retention * 1000),
             ),
         )
@@ -128,8 +127,8 @@ class Node:
                 if not nodes.report_alive(self.store, self._id) and self._manifest:
                     vetting.stamp(self.store, secret_key(self.config))
                     nodes.announce(self.store, self._id, self._manifest, starting=False)
-            except (redis.RedisError, PostbellError) as error:
-                log.warning("store.unavailable %s", error)
+            except Exception as error:  # Without this thread, every lease here would run out.
+                log.warning("store.unavailable %s", self.explain(error))
             time.sleep(LEASE_SECONDS / 4)
 
     def _try_to_send(self, wakeups: Sequence[Wakeup]) -> None:

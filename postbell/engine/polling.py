@@ -18,6 +18,7 @@ from postbell.store.pages import NoRoom, PageWriter, StoredSnapshots
 
 QUICK_LOGIN_SECONDS = 10
 """An account that takes longer, or fails, is polled on the slow queue."""
+LONGEST_TURN_SECONDS = 30
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +58,7 @@ class PollTurn:
             msgspec.json.decode(turn.cursor or "null"),
             StoredSnapshots(node.store, lease.name, account),
             login_timeout=None if queue == "slow" else QUICK_LOGIN_SECONDS,
+            page_bytes=node.max_backlog // 4,
             receipts=list(turn.receipts),
         )
         self.started = time.monotonic()
@@ -94,7 +96,10 @@ class PollTurn:
                 self.last_page = page
                 if self.poll.last_page or page.wait:
                     return bool(page.wait)
-                self.poll.last_page = self.node.turn_is_over(self.started, committed.others_wait)
+                # Wake-ups from `celery call` or Flower wait unseen, so no turn is endless.
+                is_long = time.monotonic() - self.started > LONGEST_TURN_SECONDS
+                others_wait = committed.others_wait or is_long
+                self.poll.last_page = self.node.turn_is_over(self.started, others_wait)
         return True
 
     def _healthy(self) -> Fields:
@@ -124,14 +129,20 @@ class PollTurn:
             trace = None if isinstance(error, PostbellError) else error
             log.warning("source.%s %s: %s", state, self.lease.name, text, exc_info=trace)
         details = {"state": state, "error": text}
+        fields: Fields = {**details, "failures": failures, "slow": 1}
+        hold = error.retry_after if isinstance(error, Unavailable) else 0
+        if state == "failing" and self._ran_out_of_login_time():
+            # The poll is not over: it goes on with the account's full timeout.
+            self._end(fields, delay=0, hold=hold, finished=False)
+            return
         self._raise_alarm("failing", f"{self.lease.name} is failing: {text}", details)
-        self._end(
-            {**details, "failures": failures, "slow": 1},
-            delay=retry_delay(
-                error, failures, longest=min(max(self.source.settings.freq, 30), 900)
-            ),
-            hold=error.retry_after if isinstance(error, Unavailable) else 0,
-        )
+        longest = min(max(self.source.settings.freq, 30), 900)
+        self._end(fields, delay=retry_delay(error, failures, longest), hold=hold)
+
+    def _ran_out_of_login_time(self) -> bool:
+        limit = self.poll.login_timeout
+        is_late = limit is not None and time.monotonic() - self.started >= limit
+        return is_late and self.first_page_seconds is None
 
     def _pause(self, no_room: NoRoom) -> None:
         if self.job["state"] != "paused":
@@ -159,5 +170,5 @@ class PollTurn:
         )
         events = [event] if self.writer.routes.destination(event.event_type).sinks else []
         page = Page(events, msgspec.Raw(self.writer.cursor or "null"))
-        with suppress(NoRoom):  # The alarm is raised by a later turn.
+        with suppress(NoRoom, Unavailable):  # The alarm is raised by a later turn.
             self.writer.commit(page, {"alarm": change}, counted=False)

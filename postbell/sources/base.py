@@ -40,6 +40,8 @@ class Poll:
     snapshots: Snapshots
     login_timeout: float | None = None
     """If set, fail when connecting and logging in take longer than this many seconds in all."""
+    page_bytes: int = 2**28
+    """The store may be small: a page should hold no more than this, unless one item does."""
     last_page: bool = False
     """Turns true when the next page ends this turn, so that fetching ahead would be wasted."""
     receipts: Sequence[str] = ()

@@ -9,9 +9,10 @@ from postbell.data_dir import DataDir
 from postbell.errors import ConfigError
 from postbell.store.client import Store
 from postbell.store.private_server import PrivateServer, is_answering, socket_url
-from postbell.store.vetting import vet_format, wait_for_redis
+from postbell.store.vetting import vet_store
 
 SHARED_SOCKET = "redis.sock"
+_PATIENCE = 8
 
 
 def redis_url(config: NodeConfig) -> str:
@@ -20,23 +21,33 @@ def redis_url(config: NodeConfig) -> str:
     return socket_url(DataDir(config.data_dir).socket(SHARED_SOCKET))
 
 
+def _while_private_redis_is_silent(config: NodeConfig) -> Iterator[DataDir]:
+    """Yields again and again while another process starts or stops the server."""
+    deadline = time.monotonic() + _PATIENCE
+    while not config.redis and not is_answering(redis_url(config)):
+        if time.monotonic() > deadline:
+            raise ConfigError(
+                f"The Redis in {config.data_dir} does not answer, and another Postbell process "
+                "holds it. Try again, or restart that process."
+            )
+        yield DataDir(config.data_dir)
+        time.sleep(0.05)
+
+
 def require_running(config: NodeConfig, command: str) -> None:
     """The private Redis serves other processes only while `postbell run` does."""
-    data_dir = DataDir(config.data_dir)
-    while not config.redis and not is_answering(redis_url(config)):
+    for data_dir in _while_private_redis_is_silent(config):
         data_dir.create()
         if not data_dir.is_locked("run"):
             raise ConfigError(
                 f"`postbell {command}` needs Redis: start `postbell run` with this config, "
                 "or set `redis` in it to a server's URL."
             )
-        time.sleep(0.05)
 
 
 @contextmanager
 def _reachable_redis(config: NodeConfig) -> Iterator[str]:
-    data_dir = DataDir(config.data_dir)
-    while not config.redis and not is_answering(redis_url(config)):
+    for data_dir in _while_private_redis_is_silent(config):
         with data_dir.lock("redis", wait=False) as taken:
             if taken:
                 # On a socket of its own, so that no other command comes to rely on it.
@@ -44,7 +55,6 @@ def _reachable_redis(config: NodeConfig) -> Iterator[str]:
                     server.start()
                     yield server.url
                 return
-        time.sleep(0.05)
     yield redis_url(config)
 
 
@@ -52,6 +62,5 @@ def _reachable_redis(config: NodeConfig) -> Iterator[str]:
 def open_store(config: NodeConfig) -> Iterator[Store]:
     """The store, for one command. A private Redis that is not running is started meanwhile."""
     with _reachable_redis(config) as url, closing(Store(url)) as store:
-        wait_for_redis(store, patience=0)
-        vet_format(store)
+        vet_store(store)
         yield store

@@ -16,7 +16,7 @@ Wakeup = tuple[str, str]
 
 _LUA = files("postbell.store") / "lua"
 _KEY_TABLE = ", ".join(f"{name} = '{key}'" for name, key in vars(keys).items() if name.isupper())
-# Every other script must work in a full Redis, since delivering is what frees room.
+# The others run in a full Redis too, to free room and to report the fault.
 _NEED_FREE_MEMORY = {"commit_page", "replay_events"}
 
 
@@ -47,10 +47,14 @@ class Store:
     """
 
     def __init__(
-        self, url: str, send_wakeups: Callable[[Sequence[Wakeup]], None] | None = None
+        self,
+        url: str,
+        send_wakeups: Callable[[Sequence[Wakeup]], None] | None = None,
+        *,
+        timeout: float = 30,
     ) -> None:
         pool = redis.BlockingConnectionPool.from_url(
-            url, max_connections=100, socket_timeout=30, socket_connect_timeout=5
+            url, max_connections=100, socket_timeout=timeout, socket_connect_timeout=min(timeout, 5)
         )
         self.redis: Any = redis.Redis.from_pool(pool)
         self._send_wakeups = send_wakeups

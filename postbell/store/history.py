@@ -95,3 +95,8 @@ def keep_up(store: Store) -> tuple[Usage, bool]:
     """Trim some history and resume the sources that have room. True if there is more to trim."""
     result = store.run("upkeep", most=_CHUNK)
     return Usage(result["owed_bytes"], result["max_backlog"]), result["more"]
+
+
+def shed_history(store: Store) -> bool:
+    """Drop the oldest quarter of the history, for a Redis that is full. False if there is none."""
+    return bool(store.run("shed_history", most=_CHUNK)["trimmed"])

@@ -7,6 +7,7 @@ always come last, so no two keys can collide.
 STORE = "postbell:store"  # hash: format, key check, counters, limits
 NODES = "postbell:nodes"  # hash: node -> its sources, sinks and limits
 NODE_EXPIRY = "postbell:node-expiry"  # zset: node -> when it counts as gone
+STOPPED_NODES = "postbell:stopped-nodes"  # set of those that stopped cleanly and are not gone yet
 ROUTES = "postbell:routes"  # hash: sink -> Route
 WATCHERS = "postbell:watchers"  # hash: watcher -> the sources that it can watch
 WATCHER_LEASES = "postbell:watcher-leases"  # zset: watcher -> the end of its lease
@@ -36,12 +37,12 @@ OWED = "postbell:owed"  # hash: id -> number of queues that hold it
 HISTORY = "postbell:history"  # zset of the ids that no queue holds
 RECEIPTS = "postbell:receipts"  # hash: receipt number -> deliveries still missing, and its owner
 
-# A sink's queue holds refs (see shared/queues.lua), each in one of the next five keys.
+# A sink's queue holds refs (see lua/shared/4-queues.lua), each in one of the next five keys.
 READY = "postbell:ready:"  # sink; zset: the oldest ref of each entity -> rank
 FOLLOWERS = "postbell:followers:"  # sink; hash: ref -> the next ref of its entity
 SUSPECT = "postbell:suspect:"  # sink; zset: ref -> number of its failed attempt
 RETRYING = "postbell:retrying:"  # sink; zset: ref -> time of its next attempt
-DEAD = "postbell:dead:"  # sink; set
+DEAD = "postbell:dead:"  # sink; zset: ref -> id
 TAILS = "postbell:tails:"  # sink; hash: entity -> its newest ref
 FLOWS = "postbell:flows:"  # sink; hash: flow -> its highest rank
 FAILURES = "postbell:failures:"  # sink; hash: ref -> Failure

@@ -1,7 +1,12 @@
 """What each node's config names. The jobs and routes are those of all living nodes together."""
 
+import os
+import socket
+from pathlib import Path
+
 import msgspec
 
+from postbell.processes import is_running
 from postbell.store import keys
 from postbell.store.client import Store
 
@@ -38,6 +43,7 @@ def announce(
         node_ms=NODE_SECONDS * 1000,
         manifest=msgspec.json.encode(manifest).decode(),
         starting=starting,
+        replaces=_dead_predecessors(store, node) if starting else None,
     )
     return {sink: (first, last) for sink, (first, last) in result["missed"].items()}
 
@@ -48,10 +54,21 @@ def report_alive(store: Store, node: str) -> bool:
 
 
 def is_any_node_alive(store: Store) -> bool:
-    seconds, _ = store.redis.time()
-    return bool(store.redis.zcount(keys.NODE_EXPIRY, seconds * 1000, "+inf"))
+    return bool(store.run("list_nodes")["nodes"])
 
 
 def leave(store: Store, node: str) -> None:
-    """Count the node as gone. Only for when none of its processes is left."""
-    store.run("leave_node", node=node)
+    """The node's config stays in force for the usual time, in case it is only restarting."""
+    store.redis.sadd(keys.STOPPED_NODES, node)
+
+
+def node_id(config_path: Path) -> str:
+    """Call it before forking: a command and its child processes are one node."""
+    return f"{socket.gethostname()}:{config_path}:{os.getpid()}"
+
+
+def _dead_predecessors(store: Store, node: str) -> list[str]:
+    """Earlier runs of this config file on this host, whose settings are now out of date."""
+    place = node.rpartition(":")[0]
+    known = (each.decode().rpartition(":") for each in store.redis.hkeys(keys.NODES))
+    return [f"{place}:{pid}" for at, _, pid in known if at == place and not is_running(int(pid))]

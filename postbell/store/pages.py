@@ -3,14 +3,17 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import Any
 
 import msgspec
+import redis
 
-from postbell.errors import PostbellError
+from postbell.errors import PostbellError, Unavailable
 from postbell.sources.base import Page
 from postbell.store import keys
 from postbell.store.client import Store
 from postbell.store.encoding import Origin, encode_event, short_hash
+from postbell.store.history import shed_history
 from postbell.store.jobs import Fields, Lease, LeaseLost, Room
 from postbell.store.routes import Destination, Routes, load_routes
 
@@ -65,8 +68,7 @@ class PageWriter(msgspec.Struct):
                 )
                 for event in page.events
             ]
-            result = self.store.run(
-                "commit_page",
+            result = self._run_commit(
                 *bodies,
                 *saved.values(),
                 lease=self.lease,
@@ -99,6 +101,14 @@ class PageWriter(msgspec.Struct):
                     )
                 case check:
                     raise LeaseLost(f"The commit was refused: its {check} is out of date.")
+
+    def _run_commit(self, *values: bytes, **args: object) -> dict[str, Any]:
+        while True:
+            try:
+                return self.store.run("commit_page", *values, **args)
+            except redis.OutOfMemoryError:
+                if not shed_history(self.store):
+                    raise Unavailable("Redis is at its maxmemory; raise that setting.") from None
 
     def _entity(self, entity_id: str | None) -> str:
         return "" if entity_id is None else short_hash(f"{self.origin.name}\0{entity_id}", 8)

@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import IO
@@ -47,13 +47,11 @@ def socket_url(socket: Path) -> str:
 
 
 def is_answering(url: str) -> bool:
-    store = Store(url)
-    try:
-        return bool(store.redis.ping())
-    except redis.RedisError:
-        return False
-    finally:
-        store.close()
+    with closing(Store(url, timeout=2)) as store:
+        try:
+            return bool(store.redis.ping())
+        except redis.RedisError as error:
+            return isinstance(error, redis.BusyLoadingError)
 
 
 class PrivateServer:
@@ -62,16 +60,16 @@ class PrivateServer:
     def __init__(self, data_dir: DataDir, socket_name: str) -> None:
         self._program = find_redis_server()
         self._folder = data_dir.path
+        self._log = data_dir.path / "redis.log"
         self._socket = data_dir.socket(socket_name)
         self.url = socket_url(self._socket)
         self._process: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
-        """Returns once the server has loaded its data."""
+        """Returns once the server answers; it may still be loading its data."""
         settings = _SETTINGS | {"dir": str(self._folder), "unixsocket": str(self._socket)}
         arguments = [word for name, value in settings.items() for word in (f"--{name}", value)]
-        log_path = self._folder / "redis.log"
-        with (self._folder / "redis.pid").open("a+") as pid_file, log_path.open("w") as log:
+        with (self._folder / "redis.pid").open("a+") as pid_file, self._log.open("w") as log:
             _lock_or_end_orphan(pid_file)
             self._process = subprocess.Popen(
                 [self._program, *arguments],
@@ -87,9 +85,13 @@ class PrivateServer:
             pid_file.write(str(self._process.pid))
         while not is_answering(self.url):
             if not self.is_running():
-                last_lines = "\n".join(log_path.read_text(errors="replace").splitlines()[-5:])
-                raise ConfigError(f"redis-server (7.0 or newer is needed) stopped:\n{last_lines}")
+                raise ConfigError(f"redis-server (7.0 or newer) did not start. {self.last_words()}")
             time.sleep(0.01)
+
+    def last_words(self) -> str:
+        lines = self._log.read_text(errors="replace").splitlines()
+        free = shutil.disk_usage(self._folder).free // 10**6
+        return "\n".join([f"Its disk has {free:,} MB free, and its log ends:", *lines[-3:]])
 
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
@@ -98,7 +100,7 @@ class PrivateServer:
         if self._process:
             self._process.terminate()
             try:
-                self._process.wait(5)
+                self._process.wait(2)
             except subprocess.TimeoutExpired:
                 self._process.kill()  # Safe: every write is on disk already.
                 self._process.wait()

@@ -48,11 +48,11 @@ class Failure(msgspec.Struct):
 class Wanted(msgspec.Struct):
     """What to list next; see `lua/exchange_deliveries.lua`."""
 
+    listing: Literal["all", "in_order", "probes"]
     most: int
-    ordered: bool
-    down: bool
-    probe: bool
-    last_success: int
+    unproven: bool
+    """Whether to include the suspects whose attempts came after `proven_through`."""
+    proven_through: int
     time: float
 
 
@@ -71,7 +71,7 @@ def exchange_deliveries(
     lease: Lease,
     results: Sequence[tuple[str, Failure | None]],
     fields: Fields,
-    wanted: Wanted,
+    wanted: Wanted | None,
 ) -> Window:
     """Record results, in the order in which they came, and list what to send next."""
     reply = store.run(
@@ -79,7 +79,7 @@ def exchange_deliveries(
         lease=lease,
         results=[(ref, *_filing(failure)) if failure else (ref,) for ref, failure in results],
         fields=fields,
-        **msgspec.structs.asdict(wanted),
+        wanted=wanted,
     )
     if "refused" in reply:
         raise LeaseLost("The deliveries could not be recorded: the lease ran out.")

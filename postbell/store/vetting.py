@@ -16,7 +16,13 @@ FORMAT = 1
 log = logging.getLogger(__name__)
 
 
-def wait_for_redis(store: Store, patience: float) -> None:
+def vet_store(store: Store, patience: float = 0) -> None:
+    """Make sure that Redis answers, and that this release can read what it holds."""
+    _wait_for_redis(store, patience)
+    _vet_format(store)
+
+
+def _wait_for_redis(store: Store, patience: float) -> None:
     """Wait `patience` seconds for an answer, and for as long as Redis is loading its data."""
     deadline = time.monotonic() + patience
     while True:
@@ -25,6 +31,8 @@ def wait_for_redis(store: Store, patience: float) -> None:
             return
         except redis.BusyLoadingError:
             pass
+        except TypeError as error:  # redis-py passes the URL's options on unchecked.
+            raise ConfigError(f"redis: the URL has an unknown option. {error}") from None
         except redis.AuthenticationError:
             raise ConfigError(
                 "redis: the server refused the user or password in the URL."
@@ -58,7 +66,7 @@ def vet_server(store: Store) -> int | None:
     return info.get("maxmemory") or None
 
 
-def vet_format(store: Store) -> None:
+def _vet_format(store: Store) -> None:
     found = store.redis.hget(keys.STORE, "format")
     if found and int(found) != FORMAT:
         raise ConfigError(
@@ -80,7 +88,6 @@ def stamp(store: Store, secret_key: str | None) -> None:
     """Record the format and the key in a store that has none yet, and refuse others."""
     stamps = {"format": FORMAT, "key_check": secret_key and _key_check(secret_key).decode()}
     store.run("stamp_store", stamps={name: value for name, value in stamps.items() if value})
-    vet_format(store)
     vet_key(store, secret_key)
 
 

@@ -1,6 +1,6 @@
 import pytest
 
-from postbell.errors import ConfigError, PostbellError, Unavailable
+from postbell.errors import ConfigError, EventRefused, PostbellError, Unavailable
 from postbell.sources.base import Page
 from postbell.store import history, jobs, keys, nodes, repairs
 from tests.engine.rig import event
@@ -64,6 +64,19 @@ def test_a_removed_sinks_queue_moves_to_another_in_order(rig):
     ids = [it["id"] for it in rig.sinks["new"].events if it["entity_id"] == "1"]
     assert ids == sorted(ids)
     assert rig.leftovers() == []
+
+
+def test_dead_letters_move_in_order_too(rig):
+    rig.sinks["out"].respond = lambda event: event["entity_id"] and EventRefused("400")
+    rig.add(*(event(n, "e") for n in range(20)))
+    for n in range(20):
+        rig.add(event(f"good {n}"))
+        rig.drain_later(1)
+    assert rig.sink()["dead"] > 10
+    rig.start(sinks={"new": {}})
+    repairs.empty_queue(rig.store, "out", heir="new")
+    rig.drain("new")
+    assert rig.sinks["new"].ids == [str(n) for n in range(20)]
 
 
 def test_forgetting_leaves_no_key_of_that_name(rig):

@@ -116,10 +116,10 @@ def test_an_outage_of_any_length_gives_nothing_up(rig, error, passing):
         before = len(sink.attempts)
         assert 0 < rig.due_in("sink", "out") <= 60
         rig.drain_later(DAY)
-        assert 1 <= len(sink.attempts) - before <= 4
+        assert 1 <= len(sink.attempts) - before <= (67 if error is REFUSED else 4)
     assert counts(rig) == (300 - passing, passing, 0)
     assert rig.sink()["state"] == "failing"
-    assert len(set(sink.attempts[-12:])) > 8
+    assert len(set(sink.attempts[-6:])) == 6
     fail(rig, (), None)
     rig.drain_later(60)
     assert counts(rig) == (0, 300, 0)
@@ -160,6 +160,24 @@ def test_a_long_run_of_bad_events_does_not_pass_for_an_outage(rig):
     assert rig.sinks["out"].ids == ["good"]
 
 
+def test_good_events_between_runs_of_refused_ones_are_found_at_the_first_probe(rig):
+    rig.sinks["out"].respond = lambda event: None if 40 < event["id"] <= 45 else REFUSED
+    rig.add(*(event(n) for n in range(85)))
+    rig.drain()
+    rig.drain_later(1)
+    assert rig.sink()["delivered"] == 5
+
+
+@pytest.mark.parametrize("bad", [{"19"}, {"3", "18", "19"}])
+def test_events_refused_at_the_end_of_a_burst_become_dead_letters(rig, bad):
+    fail(rig, bad, REFUSED)
+    rig.add(*(event(n) for n in range(20)))
+    for _ in range(3):
+        rig.drain_later(2)
+    assert counts(rig) == (0, 20 - len(bad), len(bad))
+    assert rig.sink()["state"] == "ok"
+
+
 def test_a_failing_event_holds_only_its_entity_and_is_dead_after_three_days(rig):
     fail(rig, {"bad"}, BROKEN)
     rig.add(event("bad", "e"), event("after", "e"))
@@ -195,6 +213,8 @@ def test_retry_after_holds_the_whole_sink(rig):
     assert rig.due_in("sink", "out") == pytest.approx(500, abs=10)
     fail(rig, (), None)
     assert rig.drain_later(400) == 0
+    rig.start()
+    assert rig.drain() == 0
     assert rig.drain_later(101) == 2
 
 

@@ -92,6 +92,12 @@ def test_the_limit_is_at_most_half_of_maxmemory(tmp_path):
         rig = Rig(server.url, tmp_path)
         assert rig.status()["store"]["max_backlog"] == 4_000_000
         rig.add(*(big(n) for n in range(50)))
+        rig.drain()
+        rig.redis.config_set("maxmemory", rig.redis.info()["used_memory"] - 100_000)
+        assert rig.add(event("fits once history has gone")) == 1
+        assert 1 not in stored_ids(rig)
         rig.redis.config_set("maxmemory", 1)
-        assert rig.drain() == 50  # A Redis that something else filled can still be drained.
+        assert rig.add(event("too much")) == 0
+        assert "maxmemory" in rig.source()["last_error"]
+        assert rig.drain() == 1
         rig.close()

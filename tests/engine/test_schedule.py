@@ -39,6 +39,7 @@ def test_a_backfill_gives_its_slot_to_a_waiting_source(rig, monkeypatch):
     pages = [Page([event(n)], n, progress=(n + 1, 10)) for n in range(10)]
     assert rig.poll(*pages[:4]) == 4
     jobs.request_poll(rig.store, "other")
+    rig.redis.zincrby(keys.WAITING + "poll", -1000, "other")
     assert rig.poll(*pages[4:]) == 2
     assert rig.sources["in"].polls[-1].last_page
     assert rig.wakeups == [["poll", "other"], ["poll", "in"]]
@@ -64,8 +65,16 @@ def test_an_account_that_is_slow_but_works_stays_on_the_slow_queue(rig, monkeypa
     monkeypatch.setattr("postbell.engine.polling.QUICK_LOGIN_SECONDS", 0)
     rig.poll(Unavailable("no login in time"))
     rig.poll()
+    rig.wakeups.clear()
     jobs.request_poll(rig.store, "in")
     assert (rig.source()["state"], rig.wakeups) == ("ok", [["slow", "in"]])
+
+
+def test_a_slow_login_is_tried_again_at_once_and_raises_no_alarm(rig, monkeypatch):
+    monkeypatch.setattr("postbell.engine.polling.QUICK_LOGIN_SECONDS", 0)
+    rig.start(sinks={"out": {"match": "postbell.*"}})
+    rig.poll(Unavailable("no login in time"))
+    assert (rig.wakeups, rig.sink()["backlog"]) == ([["slow", "in"]], 0)
 
 
 def test_a_refused_login_is_tried_fewer_than_ten_times_a_day(rig):

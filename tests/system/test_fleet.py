@@ -8,6 +8,7 @@ import urllib.request
 
 import pytest
 import redis
+import trustme
 from pytest_celery import CeleryTestBroker, CeleryTestWorker
 
 from postbell.broker import QUEUES
@@ -95,10 +96,16 @@ def test_a_poll_is_enqueued_by_the_cli_by_celery_and_by_flower(
     assert subjects(receiver) == list(ways)
 
 
-def test_flower_needs_the_token_and_shows_no_secret(postbell, tmp_path, dovecot, user, receiver):
-    with RedisServer(tmp_path / "redis", requirepass="redis-password") as server:
+@pytest.mark.parametrize(
+    "url", ["redis://:redis-password@127.0.0.1:{port}/3", "unix://{socket}?password=redis-password"]
+)
+def test_flower_needs_the_token_and_shows_no_secret(
+    postbell, tmp_path, dovecot, user, receiver, url
+):
+    socket = tmp_path / "r.sock"
+    with RedisServer(tmp_path / "redis", requirepass="redis-password", unixsocket=socket) as server:
         postbell.configure(
-            redis=server.url.replace("//", "//:redis-password@"),
+            redis=url.format(port=server.port, socket=socket),
             flower={"port": free_port()},
             sources={"mail": imap_source(dovecot, user, freq="200ms")},
             sinks={"app": webhook_sink(receiver)},
@@ -191,12 +198,34 @@ def test_two_runs_share_a_redis_and_outlive_its_restart(
     outside_redis.start()
     fleet.wait_for("sink", "app", delivered=201)
     assert sorted(map(int, subjects(receiver))) == list(range(201))
-    assert [run.stop() for run in runs] == [0, 0]
+    for run, others_run in zip(runs, [True, False], strict=True):
+        assert run.stop() == 0
+        assert fleet.json("status")["running"] == others_run
+
+
+def test_redis_works_over_verified_tls(postbell, tmp_path):
+    authority, port = trustme.CA(), free_port()
+    authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    authority.issue_cert("localhost").private_key_and_cert_chain_pem.write_to_path(
+        pem := tmp_path / "server.pem"
+    )
+    tls = {"tls_port": port, "tls_cert_file": pem, "tls_key_file": pem, "tls_auth_clients": "no"}
+    with RedisServer(tmp_path / "redis", **tls):
+        postbell.configure(redis=f"rediss://localhost:{port}", **MOCK)
+        report = postbell.call("check", "--connect", exit_code=1)
+        assert report.count("certificate verify failed") == 2
+        postbell.configure(redis=f"rediss://localhost:{port}?ssl_ca_cert=x")
+        assert "unknown option" in postbell.call("run", exit_code=1)
+        postbell.configure(redis=f"rediss://localhost:{port}?ssl_ca_certs={tmp_path}/ca.pem")
+        run = postbell.start("run")
+        wait_until(lambda: "mock.random_number" in run.logs())
 
 
 def test_rabbitmq_carries_the_wakeups(fleet, tmp_path, dovecot, user, receiver, client):
     dovecot.deliver(user, [make_mail("first")])
     with RabbitMQ(tmp_path / "rabbitmq") as rabbitmq:
+        fleet.configure(broker=rabbitmq.url.replace(":guest", ":wrong"))
+        assert "broker: it refused" in fleet.call("run", exit_code=1)
         fleet.configure(broker=rabbitmq.url)
         assert "ok      broker" in fleet.call("check", "--connect")
         run = fleet.start("run")

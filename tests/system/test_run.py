@@ -51,7 +51,8 @@ def test_the_first_config_prints_only_events_and_stops_cleanly(postbell):
         assert stat.S_IMODE((postbell.folder / path).stat().st_mode) & 0o077 == 0
 
 
-def test_a_stop_in_mid_backfill_repeats_nothing(postbell, dovecot, user, receiver):
+@pytest.mark.parametrize("signal_name", ["SIGTERM", "SIGHUP"])
+def test_a_stop_in_mid_backfill_repeats_nothing(postbell, dovecot, user, receiver, signal_name):
     dovecot.deliver(user, numbered_mail(1500))
     receiver.respond = lambda event: time.sleep(0.02) or 200
     postbell.configure(
@@ -59,7 +60,7 @@ def test_a_stop_in_mid_backfill_repeats_nothing(postbell, dovecot, user, receive
     )
     run = postbell.start("run")
     wait_until(lambda: len(receiver.events) > 100)
-    run.kill("SIGTERM")
+    run.kill(signal_name)
     assert run.process.wait(20) == 0
     assert len(receiver.events) < 1500
     postbell.start("run")
@@ -129,6 +130,8 @@ def test_a_second_run_on_one_data_dir_is_refused_and_a_worker_may_join(postbell)
     worker = postbell.start("worker", "--queue", "deliver")
     wait_until(lambda: "mock.random_number" in worker.logs())
     assert worker.stop() == 0
+    postbell.configure(sources={"added": {"type": "mock"}})
+    assert "restart it" in postbell.call("poll", "added", "--wait", exit_code=1)
 
 
 @pytest.mark.parametrize("name", ["long" * 30, "50% #1 ?é 'x\""])
@@ -139,6 +142,31 @@ def test_any_folder_name_will_do(tmp_path, name):
         wait_until(lambda: "mock.random_number" in run.logs())
         assert "Polled mock" in postbell.call("poll", "mock", "--wait")
         assert run.stop() == 0
+
+
+@pytest.mark.parametrize(("other_files", "mode"), [([], 0o700), (["notes.txt"], 0o755)])
+def test_only_a_data_dir_of_our_own_is_made_private(postbell, other_files, mode):
+    postbell.configure(**MOCK)
+    data = postbell.folder / "data"
+    data.mkdir(mode=0o755)
+    for name in other_files:
+        (data / name).touch()
+    postbell.call("status")
+    assert stat.S_IMODE(data.stat().st_mode) == mode
+    assert stat.S_IMODE((data / "appendonlydir").stat().st_mode) == 0o700
+    data.chmod(0o1777)
+    assert "a folder of its own" in postbell.call("run", exit_code=1)
+
+
+def test_a_frozen_redis_hangs_neither_a_command_nor_the_stop(postbell):
+    postbell.configure(**MOCK)
+    run = postbell.start("run")
+    postbell.wait_for("source", "mock", state="ok")
+    server = run.child("redis")
+    server.suspend()
+    assert "does not answer" in postbell.call("status", exit_code=1)
+    assert run.stop() == 0
+    assert is_gone(server)
 
 
 def test_a_missing_redis_server_gets_the_install_command(postbell):

@@ -1,7 +1,7 @@
 -- Note that a node lives, and make the jobs and routes those of all living nodes together.
 -- The node that started last wins where two configure one name, and counts even while it is
 -- down: an older config that outlives it must not remove its new sinks.
--- Args: node, node_ms, manifest (absent in a heartbeat), starting.
+-- Args: node, node_ms, manifest (absent in a heartbeat), starting, replaces (nodes known to be dead).
 -- Result: `unknown` if a heartbeat needs the manifest; else `missed`, for each sink that is new
 --   or back, the [first, last] ids stored without it.
 
@@ -14,6 +14,8 @@ if expiry and expiry < now and not args.starting then
   end
 end
 call('ZADD', K.NODE_EXPIRY, now + args.node_ms, args.node)
+for _, node in ipairs(args.replaces or {}) do call('ZADD', K.NODE_EXPIRY, 'XX', 0, node) end
+if args.starting then call('SREM', K.STOPPED_NODES, args.node) end
 if args.manifest then call('HSET', K.NODES, args.node, args.manifest) end
 if args.starting then call('HSET', K.STORE, 'newest_node', args.node) end
 local newest, gone = call('HGET', K.STORE, 'newest_node'), {}
@@ -22,6 +24,7 @@ for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, '-inf', now, 'BYSCORE')) do
 end
 if #gone == 0 and not args.manifest then return end
 call_many('ZREM', K.NODE_EXPIRY, gone)
+call_many('SREM', K.STOPPED_NODES, gone)
 call_many('HDEL', K.NODES, gone)
 
 local manifests = {}

@@ -4,7 +4,8 @@
 local sink, events = args.sink, {}
 if not call('HGET', K.SINK .. sink, 'removed') then return {taken = 0} end
 while #events < args.most do
-  local ref = call('SRANDMEMBER', K.DEAD .. sink)
+  -- An entity's dead letters are older than the rest of its events.
+  local ref = call('ZRANGE', K.DEAD .. sink, 0, 0)[1]
     or call('ZRANGE', K.RETRYING .. sink, 0, 0)[1]
     or call('ZRANGE', K.SUSPECT .. sink, 0, 0)[1]
     or call('ZRANGE', K.READY .. sink, 0, 0)[1]

@@ -1,6 +1,6 @@
 -- Record how a sink's deliveries ended, then list what it should send next.
 -- Args: lease, fields, results ([ref] if delivered, else [ref, Failure, fate, score]),
---   most (0: list nothing), ordered, down, probe, last_success, time (the caller's, in seconds).
+--   wanted (absent: list nothing).
 -- Result: `refs` in sending order, their `failures`, `next_retry`, `backlog`, `others_wait`;
 --   or `refused` if the lease was lost.
 
@@ -26,7 +26,7 @@ for _, result in ipairs(args.results) do
       if fate == 'dead' then
         leave_backlog(sink, ref, event)
         close_receipt(event.receipt)
-        call('SADD', K.DEAD .. sink, ref)
+        call('ZADD', K.DEAD .. sink, event.id, ref)
       elseif fate == 'holding' then
         make_ready(sink, ref)
       else
@@ -38,7 +38,7 @@ end
 set_fields(job, args.fields)
 write_counts()
 
-local refs = {}
+local wanted, refs, listings = args.wanted, {}, {}
 
 local function add(found)
   for _, ref in ipairs(found) do refs[#refs + 1] = ref end
@@ -50,7 +50,7 @@ end
 
 -- Add the refs chained behind `level`, each after the one that it follows.
 local function add_followers(level, below_rank)
-  while #level > 0 and #refs < 2 * args.most do
+  while #level > 0 and #refs < 2 * wanted.most do
     local followers = call('HMGET', K.FOLLOWERS .. sink, unpack(level))
     level = {}
     for _, ref in ipairs(followers) do
@@ -60,7 +60,7 @@ local function add_followers(level, below_rank)
   end
 end
 
-local function list_in_order()
+function listings.in_order()
   -- Refs set aside while the sink had a higher concurrency rejoin the line.
   for _, key in ipairs({suspect, retrying}) do
     for _, ref in ipairs(call('ZRANGE', key, 0, -1)) do make_ready(sink, ref) end
@@ -68,8 +68,8 @@ local function list_in_order()
   end
   local first = call('ZRANGE', ready, 0, 0)[1]
   if not first then return end
-  local below_rank = parse_ref(first).rank + args.most
-  add_scored_below(ready, below_rank - 1, args.most)
+  local below_rank = parse_ref(first).rank + wanted.most
+  add_scored_below(ready, below_rank - 1, wanted.most)
   add_followers({unpack(refs)}, below_rank)
   local ranks = {}
   for _, ref in ipairs(refs) do ranks[ref] = parse_ref(ref).rank end
@@ -77,24 +77,24 @@ local function list_in_order()
 end
 
 -- Probes come from both ends, so that a run of bad events cannot pass for an outage.
-local function list_probes()
+function listings.probes()
+  if call('ZCARD', ready) > wanted.most then add(call('ZRANGE', ready, -1, -1)) end
+  add(call('ZRANGE', ready, 0, wanted.most - 1))
   add_scored_below(suspect, '+inf', 1)
-  if call('ZCARD', ready) > 1 then add(call('ZRANGE', ready, -1, -1)) end
-  add(call('ZRANGE', ready, 0, 0))
-  add_scored_below(retrying, args.time, 1)
+  add_scored_below(retrying, wanted.time, 1)
 end
 
-local function list_all()
-  add_scored_below(suspect, args.probe and '+inf' or args.last_success, args.most)
-  add_scored_below(retrying, args.time, args.most)
-  local heads = call('ZRANGE', ready, 0, args.most - 1)
+function listings.all()
+  add_scored_below(suspect, wanted.unproven and '+inf' or wanted.proven_through, wanted.most)
+  add_scored_below(retrying, wanted.time, wanted.most)
+  local heads = call('ZRANGE', ready, 0, wanted.most - 1)
   add(heads)
   add_followers(heads, math.huge)
 end
 
-if args.most > 0 then
+if wanted then
   call('HDEL', job, 'again')
-  if args.ordered then list_in_order() elseif args.down then list_probes() else list_all() end
+  listings[wanted.listing]()
 end
 local failures = {}
 if any_failures and #refs > 0 then
@@ -107,5 +107,5 @@ return {
   failures = failures,
   next_retry = tonumber(call('ZRANGE', retrying, 0, 0, 'WITHSCORES')[2]),
   backlog = number_at(job, 'backlog'),
-  others_wait = call('EXISTS', K.WAITING .. 'deliver') == 1,
+  others_wait = others_wait('deliver'),
 }

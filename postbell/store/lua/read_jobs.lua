@@ -9,7 +9,7 @@ for _, name in ipairs(args.names) do
     job[args.fields[i]] = value or nil
   end
   if args.kind == 'sink' then
-    job.dead, job.failed = call('SCARD', K.DEAD .. name), call('HLEN', K.FAILURES .. name)
+    job.dead, job.failed = call('ZCARD', K.DEAD .. name), call('HLEN', K.FAILURES .. name)
   end
   jobs[name] = job
 end

@@ -3,7 +3,7 @@
 
 local sink, events, resolved = args.sink, {}, 0
 for _, ref in ipairs(args.refs) do
-  if args.retry and call('SISMEMBER', K.DEAD .. sink, ref) == 0 then
+  if args.retry and not call('ZSCORE', K.DEAD .. sink, ref) then
     -- Not dead, so it keeps its place among its entity's events and only stops waiting.
     call('ZADD', K.RETRYING .. sink, 'XX', 0, ref)
     resolved = resolved + call('HEXISTS', K.FAILURES .. sink, ref)

@@ -1,7 +1,7 @@
 -- Mark a job as removed, unless a living node's config names it.
 -- Args: kind, name.  Result: `retired`.
 
-for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, now, '+inf', 'BYSCORE')) do
+for _, node in ipairs(running_nodes()) do
   if cjson.decode(call('HGET', K.NODES, node))[args.kind][args.name] then
     return {retired = false}
   end

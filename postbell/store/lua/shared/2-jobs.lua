@@ -16,6 +16,11 @@ local function extend(lease)
   call('ZADD', K.DUE .. lease.kind, now + args.lease_ms, lease.name)
 end
 
+-- A free worker takes a wake-up within milliseconds, so only an older one shows a lack of slots.
+local function others_wait(queue)
+  return call('ZCOUNT', K.WAITING .. queue, '-inf', now - 250) > 0
+end
+
 local function stop_waiting(kind, name)
   for _, queue in ipairs(kind == 'sink' and {'deliver'} or {'poll', 'slow'}) do
     call('ZREM', K.WAITING .. queue, name)
@@ -78,6 +83,14 @@ end
 local function notify_source(name)
   local state = call('HGET', K.SOURCE .. name, 'state')
   if state == 'ok' or state == 'starting' then wake('source', name) end
+end
+
+local function running_nodes()
+  local nodes = {}
+  for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, now, '+inf', 'BYSCORE')) do
+    if call('SISMEMBER', K.STOPPED_NODES, node) == 0 then append(nodes, node) end
+  end
+  return nodes
 end
 
 local function retry_sink_now(name)

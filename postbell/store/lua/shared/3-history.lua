@@ -14,8 +14,8 @@ local function log_entry(id)
 end
 
 -- Drop the oldest history while the store is over its limit or the events are past retention.
-local function trim_history(most)
-  local excess = number_at(K.STORE, 'stored_bytes') - number_at(K.STORE, 'max_backlog')
+local function trim_history(most, limit)
+  local excess = number_at(K.STORE, 'stored_bytes') - (limit or number_at(K.STORE, 'max_backlog'))
   local retention = tonumber(call('HGET', K.STORE, 'retention_ms')) or math.huge
   for trimmed = 0, most - 1 do
     local id = call('ZRANGE', K.HISTORY, 0, 0)[1]

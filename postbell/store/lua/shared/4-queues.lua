@@ -104,7 +104,7 @@ local function discard(sink, ref)
   local event = parse_ref(ref)
   if withdraw(sink, ref) then
     leave_backlog(sink, ref, event)
-  elseif call('SREM', K.DEAD .. sink, ref) == 0 then
+  elseif call('ZREM', K.DEAD .. sink, ref) == 0 then
     return nil
   end
   call('HDEL', K.FAILURES .. sink, ref)

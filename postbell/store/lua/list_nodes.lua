@@ -1,0 +1,3 @@
+-- Result: `nodes`, those that are running.
+
+return {nodes = running_nodes()}
