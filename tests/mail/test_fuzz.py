@@ -7,8 +7,8 @@ import random
 import msgspec
 
 from postbell.mail.errors import UnreadableMail
+from tests.mail.corpus import CORPUS
 from tests.mail.reading import events_of, multipart
-from tests.mail.test_corpus import CORPUS
 
 ROUNDS = int(os.environ.get("POSTBELL_FUZZ_ROUNDS", 4000))
 
