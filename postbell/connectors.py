@@ -6,7 +6,7 @@ from pkgutil import resolve_name
 from typing import Any, Generic, TypeVar
 
 from postbell.settings import Settings, SinkSettings, SourceSettings
-from postbell.sinks.base import Sink
+from postbell.sinks.base import Outlet
 from postbell.sources.base import Source
 
 S = TypeVar("S", bound=Settings)
@@ -46,6 +46,6 @@ def build_source(name: str, settings: SourceSettings) -> Source[Any]:
     return source
 
 
-def build_sink(name: str, settings: SinkSettings) -> Sink[Any]:
-    sink: Sink[Any] = SINKS.connector_class(settings.type)(name, settings)
+def build_sink(name: str, settings: SinkSettings) -> Outlet[Any]:
+    sink: Outlet[Any] = SINKS.connector_class(settings.type)(name, settings)
     return sink

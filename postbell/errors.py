@@ -23,3 +23,7 @@ class CredentialsRejected(PostbellError):
 
 class EventRefused(PostbellError):
     """A receiver calls this event invalid. If it accepts others, this one is a dead letter."""
+
+
+class Undeliverable(PostbellError):
+    """A sink's template or condition cannot handle this event, so it is a dead letter at once."""

@@ -1,9 +1,14 @@
 """An event as a source reports it, and as a sink receives it."""
 
 from datetime import datetime
+from decimal import Decimal
 from typing import Any
 
 import msgspec
+
+encode_json = msgspec.json.Encoder(decimal_format="number").encode
+decode_json = msgspec.json.Decoder(float_hook=Decimal).decode
+"""With `encode_json`, it leaves every number as it was, amounts of money included."""
 
 
 class Event(msgspec.Struct, kw_only=True):
@@ -27,6 +32,8 @@ class Event(msgspec.Struct, kw_only=True):
 class Delivery(msgspec.Struct, eq=False):
     """One stored event on its way to one sink."""
 
+    id: int
+    created_at: datetime
     source: str
     event_id: str
     event_type: str

@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
@@ -186,13 +186,52 @@ class Settings(BaseModel):
         return not value or not (field.is_required() or key in ("username", "password"))
 
 
+Strategy = Literal["debounce", "batch"]
+Aggregation = Literal["latest", "merge"]
+
+
+class CoalesceRule(Settings):
+    match: TextList = Field(description="Event types that the rule takes: a glob or a list.")
+    strategy: Strategy = Field(
+        description="`debounce` waits until a window passes with no new event; "
+        "`batch` waits one window from the first."
+    )
+    window: Duration = Field(description="The time to wait.")
+    max_wait: Duration | None = setting(
+        None, "Longest that `debounce` holds the first event. Absent: ten windows."
+    )
+    aggregation: Aggregation = setting(
+        "latest", "`latest` keeps the last event's data; `merge` joins all of it, key by key."
+    )
+
+    @model_validator(mode="after")
+    def _max_wait_can_apply(self) -> Self:
+        if self.max_wait and (self.strategy != "debounce" or self.max_wait < self.window):
+            raise ValueError("`max_wait` needs `strategy: debounce` and must be at least `window`")
+        return self
+
+
+def _condition(expression: str) -> str:
+    from postbell.conditions import compile_condition  # Most configs never need its library.
+
+    compile_condition(expression)
+    return expression
+
+
 class SourceSettings(Settings):
     aliases: ClassVar[dict[str, str]] = {"poll_interval": "freq"}
 
     type: str = Field(description="Kind of source. May be left out where it equals the name.")
     freq: Duration = setting("1m", "Time between polls.")
+    coalesce: tuple[CoalesceRule, ...] = setting(
+        (), "Rules that join an entity's events of one type. The first that matches applies."
+    )
 
 
 class SinkSettings(Settings):
     type: str = Field(description="Kind of sink. May be left out where it equals the name.")
     match: TextList = setting("*", "Event types that this sink receives: a glob or a list of them.")
+    sources: TextList = setting("*", "Sources that it receives from: a name, a glob or a list.")
+    when: Annotated[Text, AfterValidator(_condition)] | None = setting(
+        None, "A JMESPath condition that an event must also meet."
+    )

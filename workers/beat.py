@@ -8,7 +8,7 @@ from celery.beat import Scheduler
 
 from postbell.broker import QUEUES, queue_length
 from postbell.engine.current import node_of
-from postbell.store import history, jobs
+from postbell.store import groups, history, jobs
 
 TICK_SECONDS = 0.2
 UPKEEP_SECONDS = 1
@@ -29,7 +29,7 @@ class DueScheduler(Scheduler):
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:
-            more = jobs.wake_due(self._node.store)
+            more = jobs.wake_due(self._node.store) | groups.release_due_groups(self._node.store)
             if time.monotonic() >= self._next_upkeep:
                 self._keep_up()
         except Exception as error:  # Redis or the broker is away; the schedule keeps.

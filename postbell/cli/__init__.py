@@ -5,7 +5,20 @@ from typing import Any
 
 import click
 
-from postbell.cli import auth, check, dead, events, forget, init, poll, replay, roles, status
+from postbell.cli import (
+    auth,
+    check,
+    dead,
+    events,
+    forget,
+    init,
+    pause,
+    pending,
+    poll,
+    replay,
+    roles,
+    status,
+)
 from postbell.errors import PostbellError
 
 
@@ -33,8 +46,11 @@ class _Postbell(click.Group):
         poll.poll,
         status.status,
         events.events,
+        pending.pending_events,
         dead.dead,
         replay.replay,
+        pause.pause,
+        pause.resume,
         forget.forget,
     ],
 )

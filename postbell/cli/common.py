@@ -1,6 +1,6 @@
 """What the commands that read the store share."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from difflib import get_close_matches
 from pathlib import Path
@@ -14,6 +14,7 @@ from postbell.redaction import printable
 if TYPE_CHECKING:
     from postbell.config.model import NodeConfig
     from postbell.store.client import Store
+    from postbell.store.jobs import Kind
 
 
 @contextmanager
@@ -33,10 +34,21 @@ def require_name(kind: str, name: str, names: Collection[str]) -> None:
         raise PostbellError(f"There is no {kind} named {name!r}. {hint}")
 
 
+def kind_of(name: str, names: Mapping["Kind", Collection[str]]) -> "Kind":
+    """Whether the name is a source's or a sink's."""
+    require_name(" or ".join(names), name, {each for listed in names.values() for each in listed})
+    kind, *others = (kind for kind in names if name in names[kind])
+    if others:
+        raise PostbellError(f"{name!r} is both a source and a sink; give --source or --sink.")
+    return kind
+
+
 def print_json(value: object) -> None:
     import msgspec
 
-    click.echo(msgspec.json.format(msgspec.json.encode(value)))
+    from postbell.events import encode_json
+
+    click.echo(msgspec.json.format(encode_json(value)))
 
 
 def print_table(rows: Sequence[Sequence[object]]) -> None:

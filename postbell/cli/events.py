@@ -7,15 +7,13 @@ from pathlib import Path
 import click
 
 from postbell.cli.common import configured_store, print_json, print_table, require_name, short_time
-from postbell.cli.options import config_option, json_option
+from postbell.cli.options import config_option, json_option, listing_options
 
 
 @click.command()
 @config_option
 @json_option
-@click.option("-n", "count", type=click.IntRange(1), default=10, help="How many.  [default: 10]")
-@click.option("--source", metavar="NAME", help="Only this source's.")
-@click.option("--event-type", metavar="GLOB", default="*", help="Only these types.")
+@listing_options
 def events(
     config_path: Path, as_json: bool, count: int, source: str | None, event_type: str
 ) -> None:

@@ -60,9 +60,11 @@ def _refuse_if_stopped(store: "Store", source: str) -> None:
     from postbell.store.jobs import read_job
     from postbell.store.nodes import is_any_node_alive
 
-    job = read_job(store, "source", source, "state", "removed", "hold_until", "error")
+    job = read_job(store, "source", source, "state", "removed", "paused", "hold_until", "error")
     if job["removed"] or (not job["state"] and is_any_node_alive(store)):
         raise PostbellError(f"No running Postbell has {source!r} in its config; restart it.")
+    if job["paused"]:
+        raise PostbellError(f"{source} is paused; `postbell resume` ends that.")
     if (until := int(job["hold_until"] or 0) / 1000) > time.time():
         raise PostbellError(
             f"{source} was told to wait until {datetime.fromtimestamp(until):%Y-%m-%d %H:%M:%S}. "

@@ -56,9 +56,9 @@ def replay(
     every: bool,
     from_sink: str | None,
 ) -> None:
-    """Send stored events to SINK again, as far as its `match` takes them."""
-    from postbell.matching import matches
-    from postbell.store import history, repairs
+    """Send stored events to SINK again, as far as its filters take them."""
+    from postbell.store import repairs
+    from postbell.store import replay as replaying
     from postbell.store.routes import load_routes
     from postbell.store.status import job_names
 
@@ -77,17 +77,13 @@ def replay(
                 raise PostbellError(
                     f"Sink {from_sink!r} is in use; remove it from the config and restart first."
                 )
+            if not routes[sink].queued:
+                raise PostbellError(f"Sink {sink!r} has no queue to move events to.")
             count = repairs.empty_queue(store, from_sink, heir=sink)
         else:
             if source:
                 require_name("source", source, job_names(store, "source"))
-            entries = (
-                entry
-                for entry in history.read_log(store, *ids or ())
-                if source in (None, entry.source)
-                and (since is None or entry.stored_at >= since)
-                and (until is None or entry.stored_at < until)
-                and matches(routes[sink].match, entry.event_type)
-            )
-            count = history.replay(store, sink, entries)
+            first, last = ids or (1, None)
+            selection = replaying.Selection(first, last, since, until, source)
+            count = replaying.replay(store, sink, routes[sink], selection)
     click.echo(f"Queued {count} event(s) for {sink}.")

@@ -29,11 +29,8 @@ def status(config_path: Path, as_json: bool) -> None:
     )
     click.echo()
     print_table(
-        [("SINK", "STATE", "BACKLOG", "DELIVERED", "DEAD", "LAST ERROR")]
-        + [
-            (name, it["state"], it["backlog"], it["delivered"], it["dead"], it["last_error"])
-            for name, it in report["sinks"].items()
-        ]
+        [("SINK", "STATE", "BACKLOG", "DELIVERED", "DEAD", "EXPIRED", "LAST ERROR")]
+        + [(name, *it.values()) for name, it in report["sinks"].items()]
     )
     if not report["running"]:
         click.echo("\nPostbell is not running; `postbell run` starts it.")

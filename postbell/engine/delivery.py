@@ -2,18 +2,20 @@
 
 import logging
 import time
+from typing import Any
 
 import msgspec
 
+from postbell.engine.expiry import expire_unpulled, is_expired
 from postbell.engine.health import Attempt, Health
 from postbell.engine.lineup import Lineup
 from postbell.engine.node import Node
 from postbell.errors import PostbellError, Unavailable
 from postbell.events import Delivery
-from postbell.sinks.base import MAX_IN_FLIGHT, Outcome
+from postbell.sinks.base import MAX_IN_FLIGHT, Batch, Outcome, Sink
 from postbell.store import jobs
 from postbell.store.jobs import Lease, LeaseLost, Turn
-from postbell.store.queues import Failure, Ref, Wanted, Window, exchange_deliveries
+from postbell.store.queues import Failure, Ref, Result, Wanted, Window, exchange_deliveries
 
 _WINDOW = 256
 _PROBES_WHILE_REFUSING = 64
@@ -30,17 +32,32 @@ def drain_sink(node: Node, name: str) -> int:
     with node.leases.turn(lease, "deliver") as turn:
         if not turn:
             return 0
+        sink = node.sinks[name]
+        if not isinstance(sink, Sink):
+            expire_unpulled(node.store, lease, sink)
+            return 0
         with node.sink_locks[name]:  # A turn that lost its lease may still be using the sink.
-            return DeliveryTurn(node, lease, turn).run()
+            return DeliveryTurn(node, lease, turn, sink).run()
+
+
+class _Sent(msgspec.Struct):
+    batch: Batch
+    refs: list[Ref]
+    """Those of the batch, and of the events between them that were withheld."""
+    results: list[Result]
+    """For each ref, should the batch be delivered."""
+    size: int
+    attempt: Attempt
 
 
 class DeliveryTurn:
-    def __init__(self, node: Node, lease: Lease, turn: Turn) -> None:
+    def __init__(self, node: Node, lease: Lease, turn: Turn, sink: Sink[Any]) -> None:
         self.node = node
         self.lease = lease
-        self.sink = node.sinks[lease.name]
+        self.sink = sink
+        self.has_ttl = sink.settings.has_ttl
         self.health = msgspec.json.decode(turn.job.get("health", "{}"), type=Health)
-        self.health.ordered = self.sink.concurrency == 1
+        self.health.ordered = sink.ordered
         if "probe_now" in turn.job:
             self.health.probe_soon(time.time())
         self.state = turn.job["state"]
@@ -48,9 +65,10 @@ class DeliveryTurn:
         self.lineup = Lineup(node.store, self.health.ordered)
         self.window = Window()
         self.probing = False
-        self.in_flight: dict[Delivery, tuple[Ref, Attempt]] = {}
-        self.bytes_in_flight = 0
-        self.results: list[tuple[str, Failure | None]] = []
+        self.in_flight: dict[Delivery, _Sent] = {}
+        """By each batch's first event."""
+        self.events_in_flight = self.bytes_in_flight = 0
+        self.results: list[tuple[str, Result]] = []
         self.started = self.exchanged = time.monotonic()
         self.ending = False
         self.delivered = 0
@@ -70,39 +88,67 @@ class DeliveryTurn:
             if self.in_flight:
                 for outcome in self._finished():
                     self._judge(*outcome)
-            unrecorded = len(self.results) + len(self.in_flight)
             if (
-                unrecorded >= MAX_IN_FLIGHT
+                self._room() < self.sink.batch_size <= self._room() + len(self.results)
                 or time.monotonic() - self.exchanged >= _EXCHANGE_SECONDS
                 or not (self.in_flight or self._may_start())
             ):
                 self._exchange()
 
+    def _room(self) -> int:
+        return MAX_IN_FLIGHT - self.events_in_flight - len(self.results)
+
     def _may_start(self) -> bool:
         return (
             bool(self.lineup)
+            and len(self.in_flight) < self.sink.concurrency
+            and self._room() >= self.sink.batch_size
+            and self.bytes_in_flight < _MOST_BYTES_IN_FLIGHT
+            and (self.probing or not self.health.is_down)
             and not self.ending
             and not self.node.stopping.is_set()
-            and (self.probing or not self.health.is_down)
-            and len(self.in_flight) < self.sink.concurrency
-            and len(self.in_flight) + len(self.results) < MAX_IN_FLIGHT
-            and self.bytes_in_flight < _MOST_BYTES_IN_FLIGHT
         )
 
     def _start_deliveries(self) -> bool:
         """True if any are under way."""
-        while self._may_start() and (taken := self.lineup.take()):
+        while self._may_start():
+            waiting = self.window.backlog - self.events_in_flight - len(self.results)
+            is_batched = waiting >= self.sink.batch_threshold and not self.probing
+            taken = self.lineup.take(
+                self.sink.batch_size if is_batched else 1, self.window.failures
+            )
             if not self.node.leases.is_valid(self.lease):
                 raise LeaseLost("The lease ran out, so nothing more is sent.")
-            ref, delivery = taken
-            attempt = self.health.begin(ref.text, self.window.failures.get(ref.text))
-            self.in_flight[delivery] = ref, attempt
-            self.bytes_in_flight += len(delivery.body)
-            try:
-                self.sink.start(delivery)
-            except Exception as error:
-                self._judge(delivery, self._unexpected(error))
+            self._start(taken)
         return bool(self.in_flight)
+
+    def _start(self, taken: list[tuple[Ref, Delivery]]) -> None:
+        refs = [ref for ref, _ in taken]
+        results = [self._withhold(ref, delivery) for ref, delivery in taken]
+        batch = [each for (_, each), result in zip(taken, results, strict=True) if not result]
+        if not batch:
+            self._settle(refs, results)
+            return
+        first = refs[results.index(None)].text
+        attempt = self.health.begin(first, self.window.failures.get(first))
+        sent = _Sent(batch, refs, results, sum(len(each.body) for each in batch), attempt)
+        self.in_flight[batch[0]] = sent
+        self.events_in_flight += len(refs)
+        self.bytes_in_flight += sent.size
+        try:
+            self.sink.start(batch)
+        except Exception as error:
+            self._judge(batch, self._unexpected(error))
+
+    def _withhold(self, ref: Ref, delivery: Delivery) -> Result:
+        """Prepare the event, or say why it is not to be sent."""
+        if self.has_ttl and is_expired(self.sink.settings, ref, delivery, time.time()):
+            return "expired"
+        try:
+            self.sink.prepare(delivery)
+        except Exception as error:
+            return Failure("dead", self.node.explain(error), time.time(), attempt=0, attempts=1)
+        return None
 
     def _finished(self) -> list[Outcome]:
         try:
@@ -110,28 +156,41 @@ class DeliveryTurn:
         except Exception as error:
             self.sink.close()
             failure = self._unexpected(error)
-            return [(delivery, failure) for delivery in self.in_flight]
+            return [(sent.batch, failure) for sent in self.in_flight.values()]
 
     def _unexpected(self, error: Exception) -> PostbellError:
         log.error("sink.crashed %s", self.lease.name, exc_info=error)
         return Unavailable(self.node.explain(error))
 
-    def _judge(self, delivery: Delivery, error: PostbellError | None) -> None:
-        ref, attempt = self.in_flight.pop(delivery)
-        self.bytes_in_flight -= len(delivery.body)
+    def _judge(self, batch: Batch, error: PostbellError | None) -> None:
+        sent = self.in_flight.pop(batch[0])
+        self.events_in_flight -= len(sent.refs)
+        self.bytes_in_flight -= sent.size
         if error is None:
-            self.health.succeeded(attempt, time.time())
-            self.lineup.delivered(ref)
-            self.results.append((ref.text, None))
-            self.delivered += 1
+            self.health.succeeded(sent.attempt, time.time())
+            self.delivered += len(batch)
+            self._settle(sent.refs, sent.results)
             return
-        failure = self.health.failed(attempt, error, self.node.explain(error), time.time())
+        text = self.node.explain(error)
+        failure = self.health.failed(sent.attempt, error, text, time.time(), self.sink.settings)
         if self.health.told_to_wait:
             self.probing = False
-        self.results.append((ref.text, failure))
-        self.error = f"event {ref.event_number}: {failure.error}"
-        if failure.fate == "dead":
-            log.warning("sink.dead_letter %s: %s", self.lease.name, self.error)
+        if len(batch) > 1 and failure.fate == "dead":
+            failure.fate = "holding"  # Which event is at fault shows when each is sent alone.
+        # The store ignores the results of events that are chained behind a failed one.
+        self._record(sent.refs, [result or failure for result in sent.results])
+
+    def _settle(self, refs: list[Ref], results: list[Result]) -> None:
+        self._record(refs, results)
+        self.lineup.release(refs)
+
+    def _record(self, refs: list[Ref], results: list[Result]) -> None:
+        for ref, result in zip(refs, results, strict=True):
+            self.results.append((ref.text, result))
+            if isinstance(result, Failure):
+                self.error = f"event {ref.event_number}: {result.error}"
+                if result.fate == "dead":
+                    log.warning("sink.dead_letter %s: %s", self.lease.name, self.error)
 
     def _exchange(self) -> None:
         """Record the results, and line up what may go out now."""
@@ -144,13 +203,15 @@ class DeliveryTurn:
         )
         self.results = []
         self.exchanged = time.monotonic()
-        if is_mid_round:
+        if is_mid_round and not window.paused:
             return
         self.window = window
         self.probing = wanted is not None and health.is_down
-        self.lineup.replace(window.refs, [ref for ref, _ in self.in_flight.values()])
+        self.lineup.replace(
+            window.refs, [ref for sent in self.in_flight.values() for ref in sent.refs]
+        )
         found_no_probe = wanted and wanted.unproven and not window.refs and not self.in_flight
-        if found_no_probe or not window.backlog:
+        if (found_no_probe and not window.paused) or not window.backlog:
             health.recover(now)  # The events that failed are gone, so nothing speaks of an outage.
 
     def _wanted(self, now: float) -> Wanted | None:

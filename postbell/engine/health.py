@@ -10,6 +10,7 @@ from operator import itemgetter
 import msgspec
 
 from postbell.errors import EventRefused, PostbellError, Unavailable
+from postbell.sinks.settings import PushSinkSettings
 from postbell.store.queues import Failure
 
 FIRST_BACKOFF = 0.5
@@ -61,6 +62,7 @@ class Health(msgspec.Struct):
         self.probe_at = min(self.probe_at, now + _WAIT_KEPT_BY_RESTART * self.told_to_wait)
 
     def begin(self, ref: str, earlier: Failure | None) -> Attempt:
+        """`ref` is the first event of the batch."""
         self.attempts += 1
         is_proven = earlier is not None and earlier.attempt <= self.proven_through
         return Attempt(ref, self.attempts, earlier, is_proven and not self.ordered)
@@ -82,7 +84,14 @@ class Health(msgspec.Struct):
         self.failing_since = self.probe_at = self.backoffs = 0
         self.told_to_wait = False
 
-    def failed(self, attempt: Attempt, error: PostbellError, text: str, now: float) -> Failure:
+    def failed(
+        self,
+        attempt: Attempt,
+        error: PostbellError,
+        text: str,
+        now: float,
+        limits: PushSinkSettings,
+    ) -> Failure:
         """Judge a failed attempt. The result says what becomes of its event."""
         earlier = attempt.earlier or Failure("suspect", text, now, 0, 0)
         failure = msgspec.structs.replace(
@@ -92,8 +101,11 @@ class Health(msgspec.Struct):
         if self.ordered or not (counts or earlier.strikes):
             failure.fate = "holding" if self.ordered else "suspect"
             self._blame_receiver(attempt, error, now)
+            # In strict order no other event can vouch for the receiver, so every attempt counts.
+            if self.ordered and _is_out_of_attempts(failure.attempts, limits):
+                failure.fate = "dead"
             return failure
-        self._blame_event(failure, error, counts, now)
+        self._blame_event(failure, error, counts, now, limits)
         self.unexplained.pop(attempt.ref, None)
         self._recover_if_explained(now)
         if self.is_down:
@@ -101,16 +113,24 @@ class Health(msgspec.Struct):
         return failure
 
     def _blame_event(
-        self, failure: Failure, error: PostbellError, counts: bool, now: float
+        self,
+        failure: Failure,
+        error: PostbellError,
+        counts: bool,
+        now: float,
+        limits: PushSinkSettings,
     ) -> None:
         uptime = (self.failing_since or now) - self.downtime
         if not failure.strikes:
             failure.first_strike = uptime
-        failure.strikes += 1
-        is_old = uptime - failure.first_strike >= GIVE_UP_AFTER
-        is_hopeless = is_old or isinstance(error, EventRefused)
-        failure.fate = "dead" if counts and is_hopeless else "retrying"
-        gap = min(2.0 ** min(failure.strikes - 1, 20), LONGEST_RETRY_GAP)
+        is_strike = counts or not self.failing_since
+        failure.strikes += is_strike
+        is_old = limits.max_retries is None and uptime - failure.first_strike >= GIVE_UP_AFTER
+        is_hopeless = counts and (is_old or isinstance(error, EventRefused))
+        # The attempt that made the event a suspect counts too.
+        is_spent = is_strike and _is_out_of_attempts(failure.strikes + 1, limits)
+        failure.fate = "dead" if is_hopeless or is_spent else "retrying"
+        gap = limits.retry_interval or min(2.0 ** min(failure.strikes - 1, 20), LONGEST_RETRY_GAP)
         failure.retry_at = now + max(gap, _retry_after(error))
 
     def _blame_receiver(self, attempt: Attempt, error: PostbellError, now: float) -> None:
@@ -140,3 +160,7 @@ class Health(msgspec.Struct):
 
 def _retry_after(error: PostbellError) -> float:
     return error.retry_after if isinstance(error, Unavailable) else 0
+
+
+def _is_out_of_attempts(attempts: int, limits: PushSinkSettings) -> bool:
+    return limits.max_retries is not None and attempts >= limits.max_retries

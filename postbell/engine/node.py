@@ -7,6 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
+from typing import Any
 
 import msgspec
 import redis
@@ -17,11 +18,12 @@ from postbell.data_dir import secret_key
 from postbell.engine.leases import Leases
 from postbell.errors import PostbellError
 from postbell.redaction import Redactor, printable
+from postbell.sinks.base import Outlet
 from postbell.store import nodes, vetting
 from postbell.store.access import redis_url
 from postbell.store.client import Store, Wakeup
 from postbell.store.encoding import short_hash
-from postbell.store.jobs import LEASE_SECONDS
+from postbell.store.jobs import LEASE_SECONDS, Fields
 from postbell.store.routes import Route, Routes, load_routes
 from postbell.store.vault import Vaults, require_secret_key
 
@@ -30,6 +32,16 @@ TURN_SECONDS = 2
 _LONGEST_ERROR = 1000
 
 log = logging.getLogger(__name__)
+
+
+def _sink_entry(sink: Outlet[Any]) -> nodes.SinkEntry:
+    has_turns = sink.mode == "push" or (sink.mode == "pull" and sink.settings.has_ttl)
+    fields: Fields = {
+        "mode": sink.mode,
+        "ordered": 1 if sink.ordered else None,
+        "passive": None if has_turns else 1,
+    }
+    return nodes.SinkEntry(msgspec.json.encode(Route.of(sink)).decode(), fields)
 
 
 class Node:
@@ -107,13 +119,7 @@ class Node:
                 name: short_hash(settings.model_dump_json(), 8)
                 for name, settings in config.sources.items()
             },
-            sink={
-                name: nodes.SinkEntry(
-                    msgspec.json.encode(Route(sink.settings.match, sink.durable)).decode(),
-                    ordered=sink.concurrency == 1,
-                )
-                for name, sink in self.sinks.items()
-            },
+            sink={name: _sink_entry(sink) for name, sink in self.sinks.items()},
             limits=nodes.Limits(
                 self.max_backlog,
                 None if math.isinf(config.retention) else round(config.retention * 1000),

@@ -53,6 +53,7 @@ class PollTurn:
             account,
             turn.cursor,
             node.routes(turn.routes_revision),
+            self.source.settings.coalesce,
         )
         self.poll = Poll(
             msgspec.json.decode(turn.cursor or "null"),
@@ -168,7 +169,7 @@ class PollTurn:
             summary=summary,
             data={"source": self.lease.name, "error": None} | details,
         )
-        events = [event] if self.writer.routes.destination(event.event_type).sinks else []
+        events = [event] if self.writer.routes.is_wanted(self.lease.name, event.event_type) else []
         page = Page(events, msgspec.Raw(self.writer.cursor or "null"))
         with suppress(NoRoom, Unavailable):  # The alarm is raised by a later turn.
             self.writer.commit(page, {"alarm": change}, counted=False)

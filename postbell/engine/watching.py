@@ -76,7 +76,7 @@ class Watcher:
 
     def _working(self, names: list[str]) -> list[str]:
         """Only a poll may find out whether a login works, so that bad ones stay rare."""
-        found = read_jobs(self._node.store, "source", names, "state", "removed")
+        found = read_jobs(self._node.store, "source", names, "state", "removed", "paused")
         return [name for name, job in found.items() if job == {"state": "ok"}]
 
     async def _watch(self, name: str) -> None:

@@ -5,25 +5,26 @@ import select
 import threading
 
 from postbell.errors import Unavailable
-from postbell.events import Delivery
-from postbell.settings import SinkSettings
-from postbell.sinks.base import BlockingSink
+from postbell.sinks.base import MAX_IN_FLIGHT, Batch, BlockingSink
+from postbell.sinks.settings import PushSinkSettings
 
 # The descriptor itself: Celery replaces sys.stdout with a logger.
 _STDOUT = 1
 _one_line_at_a_time = threading.Lock()
 
 
-class StdoutSettings(SinkSettings):
+class StdoutSettings(PushSinkSettings):
     """Prints each event as one line of JSON on the worker's standard output."""
 
 
 class StdoutSink(BlockingSink[StdoutSettings]):
     settings_class = StdoutSettings
     durable = False
+    ordered = True
+    batch_size = MAX_IN_FLIGHT
 
-    def deliver(self, delivery: Delivery) -> None:
-        rest = memoryview(delivery.body + b"\n")
+    def deliver(self, batch: Batch) -> None:
+        rest = memoryview(b"".join(delivery.body + b"\n" for delivery in batch))
         with _one_line_at_a_time:
             while rest:
                 try:

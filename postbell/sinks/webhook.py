@@ -13,8 +13,7 @@ from urllib.parse import urlsplit
 import pycurl
 
 from postbell.errors import EventRefused, PostbellError, Unavailable
-from postbell.events import Delivery
-from postbell.sinks.base import Outcome, Sink
+from postbell.sinks.base import Batch, Outcome, Sink
 from postbell.sinks.standard_webhooks import Signer
 from postbell.sinks.webhook_settings import WebhookSettings
 
@@ -32,12 +31,12 @@ _DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": "Postbell"
 class _Request(pycurl.Curl):
     """A libcurl handle, used again for one delivery after another."""
 
-    delivery: Delivery
+    batch: Batch
     response_headers: list[bytes]
 
     def clear(self) -> None:
         """Let go of the event, which may be large."""
-        del self.delivery
+        del self.batch
         self.setopt(pycurl.POSTFIELDS, b"")
         self.response_headers.clear()
 
@@ -59,13 +58,18 @@ class WebhookSink(Sink[WebhookSettings]):
     def concurrency(self) -> int:
         return self.settings.concurrency
 
-    def start(self, delivery: Delivery) -> None:
+    @property
+    def ordered(self) -> bool:
+        return self.concurrency == 1
+
+    def start(self, batch: Batch) -> None:
+        (delivery,) = batch
         if self._multi is None:
             self._multi = pycurl.CurlMulti()
             # By default, the pool shrinks whenever few requests are under way.
             self._multi.setopt(pycurl.M_MAXCONNECTS, self.concurrency)
         request = self._idle.pop() if self._idle else self._new_request()
-        request.delivery = delivery
+        request.batch = batch
         request.setopt(pycurl.HTTPHEADER, self._header_lines + self._signer.headers(delivery))
         request.setopt(pycurl.POSTFIELDS, delivery.body)
         self._multi.add_handle(request)
@@ -86,7 +90,7 @@ class WebhookSink(Sink[WebhookSettings]):
         outcomes = []
         for request, code, reason in [*((request, 0, "") for request in complete), *broken]:
             assert isinstance(request, _Request)
-            outcomes.append((request.delivery, self._verdict(request, code, reason)))
+            outcomes.append((request.batch, self._verdict(request, code, reason)))
             multi.remove_handle(request)
             request.clear()
             self._busy.remove(request)

@@ -7,7 +7,8 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, SecretStr
 
-from postbell.settings import ConfigFile, Duration, SinkSettings, setting, split_url
+from postbell.settings import ConfigFile, Duration, setting, split_url
+from postbell.sinks.settings import PushSinkSettings
 from postbell.sinks.standard_webhooks import HEADER_NAMES, signing_key
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # RFC 9110, 5.1
@@ -53,7 +54,7 @@ def _verifiable(secret: SecretStr) -> SecretStr:
     return secret
 
 
-class WebhookSettings(SinkSettings):
+class WebhookSettings(PushSinkSettings):
     """POSTs each event as JSON."""
 
     url: Annotated[SecretStr, AfterValidator(_ascii_http_url)] = Field(

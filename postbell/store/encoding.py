@@ -3,11 +3,12 @@
 import hashlib
 import threading
 from datetime import datetime
+from typing import Any
 
 import msgspec
 import zstandard
 
-from postbell.events import Delivery, Event
+from postbell.events import Delivery, Event, decode_json, encode_json
 
 
 class Origin(msgspec.Struct):
@@ -17,6 +18,7 @@ class Origin(msgspec.Struct):
 
 
 class _Head(msgspec.Struct):
+    created_at: datetime
     event_id: str
     event_type: str
     source: Origin
@@ -31,7 +33,6 @@ class _Codecs(threading.local):
 
 
 _codecs = _Codecs()
-_encode = msgspec.json.Encoder(decimal_format="number").encode
 _decode_head = msgspec.json.Decoder(_Head).decode
 
 
@@ -39,22 +40,34 @@ def short_hash(text: str, size: int) -> str:
     return hashlib.blake2b(text.encode(), digest_size=size).hexdigest()
 
 
+def entity_hash(source: str, entity_id: str | None) -> str:
+    return "" if entity_id is None else short_hash(f"{source}\0{entity_id}", 8)
+
+
 def encode_event(event: Event, origin: Origin, created_at: datetime) -> bytes:
-    return _codecs.compress(
-        _encode(
-            {
-                "event_id": event.event_id,
-                "event_type": event.event_type,
-                "entity_id": event.entity_id,
-                "occurred_at": (event.occurred_at or created_at).isoformat(),
-                "created_at": created_at.isoformat(),
-                "summary": event.summary,
-                "source": origin,
-                "meta": event.meta,
-                "data": event.data,
-            }
-        )
+    """The event's JSON, which has no `id` yet."""
+    return encode_json(
+        {
+            "event_id": event.event_id,
+            "event_type": event.event_type,
+            "entity_id": event.entity_id,
+            "occurred_at": (event.occurred_at or created_at).isoformat(),
+            "created_at": created_at.isoformat(),
+            "summary": event.summary,
+            "source": origin,
+            "meta": event.meta,
+            "data": event.data,
+        }
     )
+
+
+def compress(body: bytes) -> bytes:
+    return _codecs.compress(body)
+
+
+def decode_exactly(stored: bytes) -> Any:
+    """As JSON values that encode to the same numbers again."""
+    return decode_json(_codecs.decompress(stored))
 
 
 def decode_event(event_number: int, stored: bytes, mark: str = "") -> Delivery:
@@ -64,6 +77,8 @@ def decode_event(event_number: int, stored: bytes, mark: str = "") -> Delivery:
         # Raw leaves the rest byte for byte as it is, exact decimals included.
         members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         meta = msgspec.json.decode(members["meta"], type=dict[str, msgspec.Raw])
-        body = _encode(members | {"meta": meta | {mark: True}})
+        body = encode_json(members | {"meta": meta | {mark: True}})
     head = _decode_head(body)
-    return Delivery(head.source.name, head.event_id, head.event_type, body)
+    return Delivery(
+        event_number, head.created_at, head.source.name, head.event_id, head.event_type, body
+    )

@@ -1,8 +1,7 @@
-"""Reading, replaying and trimming the stored events."""
+"""Reading and trimming the stored events."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from datetime import UTC, datetime
-from itertools import islice
 from typing import NamedTuple
 
 from postbell.store import keys
@@ -74,21 +73,6 @@ def latest_events(store: Store, wanted: Callable[[LogEntry], bool]) -> Iterator[
     for entry in filter(wanted, read_log(store, newest_first=True)):
         if event := read_event(store, entry.id):
             yield event
-
-
-def replay(store: Store, sink: str, entries: Iterator[LogEntry]) -> int:
-    """Queue stored events for a sink again. Returns how many."""
-    replayed = 0
-    while chunk := list(islice(entries, _CHUNK)):
-        replayed += store.run("replay_events", sink=sink, events=_as_events(chunk))["replayed"]
-    return replayed
-
-
-def _as_events(entries: Sequence[LogEntry]) -> list[dict[str, object]]:
-    return [
-        {"id": entry.id, "size": entry.size, "entity": entry.entity, "receipt": ""}
-        for entry in entries
-    ]
 
 
 def keep_up(store: Store) -> tuple[Usage, bool]:

@@ -106,6 +106,11 @@ def notify_sources(store: Store, names: Sequence[str]) -> None:
     store.run("wake_sources", names=names, manual=False)
 
 
+def set_paused(store: Store, kind: Kind, name: str, *, paused: bool) -> None:
+    """The job must exist. A paused sink's queue goes on filling."""
+    store.run("pause_job", kind=kind, name=name, paused=paused)
+
+
 def wake_due(store: Store) -> bool:
     """Wake the jobs that are due. True if more are."""
     return bool(store.run("wake_due", most=1000)["more"])

@@ -36,6 +36,9 @@ LOG = "postbell:log"  # stream: id -> time, size, source, type
 OWED = "postbell:owed"  # hash: id -> number of queues that hold it
 HISTORY = "postbell:history"  # zset of the ids that no queue holds
 RECEIPTS = "postbell:receipts"  # hash: receipt number -> deliveries still missing, and its owner
+GROUPS = "postbell:groups"  # hash: coalescing group -> its rule
+GROUPS_DUE = "postbell:groups-due"  # zset: group -> when it is released
+MEMBERS = "postbell:members:"  # group; list of compressed events
 
 # A sink's queue holds refs (see lua/shared/4-queues.lua), each in one of the next five keys.
 READY = "postbell:ready:"  # sink; zset: the oldest ref of each entity -> rank
@@ -45,4 +48,5 @@ RETRYING = "postbell:retrying:"  # sink; zset: ref -> time of its next attempt
 DEAD = "postbell:dead:"  # sink; zset: ref -> id
 TAILS = "postbell:tails:"  # sink; hash: entity -> its newest ref
 FLOWS = "postbell:flows:"  # sink; hash: flow -> its highest rank
+TYPES = "postbell:types:"  # sink; hash: event type -> how many are in its backlog
 FAILURES = "postbell:failures:"  # sink; hash: ref -> Failure

@@ -9,6 +9,7 @@ import msgspec
 from postbell.processes import is_running
 from postbell.store import keys
 from postbell.store.client import Store
+from postbell.store.jobs import Fields
 
 NODE_SECONDS = 15
 """How long a silent node's sources and sinks stay in force."""
@@ -17,7 +18,8 @@ NODE_SECONDS = 15
 class SinkEntry(msgspec.Struct):
     route: str
     """A `Route` as JSON, which Lua passes on unread."""
-    ordered: bool
+    fields: Fields
+    """For its job: `mode`, `ordered`, and `passive` if no worker has anything to do for it."""
 
 
 class Limits(msgspec.Struct):

@@ -9,13 +9,15 @@ import msgspec
 import redis
 
 from postbell.errors import PostbellError, Unavailable
+from postbell.settings import CoalesceRule
 from postbell.sources.base import Page
 from postbell.store import keys
 from postbell.store.client import Store
-from postbell.store.encoding import Origin, encode_event, short_hash
+from postbell.store.encoding import Origin, compress, encode_event
+from postbell.store.groups import group_for
 from postbell.store.history import shed_history
 from postbell.store.jobs import Fields, Lease, LeaseLost, Room
-from postbell.store.routes import Destination, Routes, load_routes
+from postbell.store.routes import Routes, Routing, load_routes
 
 
 class NoRoom(PostbellError):
@@ -42,6 +44,7 @@ class PageWriter(msgspec.Struct):
     account: str
     cursor: str
     routes: Routes
+    rules: Sequence[CoalesceRule] = ()
 
     def require_a_sink(self) -> None:
         if not self.routes.by_sink:
@@ -51,34 +54,24 @@ class PageWriter(msgspec.Struct):
         """Store the page and the `fields` of its job, or raise `NoRoom` or `LeaseLost`."""
         created_at = datetime.now(UTC)
         bodies = [encode_event(event, self.origin, created_at) for event in page.events]
+        compressed = list(map(compress, bodies))
         cursor = msgspec.json.encode(page.cursor).decode()
         saved = {key: value for key, value in page.snapshots.items() if value is not None}
         while True:
             self.require_a_sink()
-            destinations: dict[Destination, int] = {}
-            events = [
-                (
-                    short_hash(event.event_id, 12),
-                    event.event_type,
-                    self._entity(event.entity_id),
-                    destinations.setdefault(
-                        self.routes.destination(event.event_type), len(destinations) + 1
-                    ),
-                    event.receipt or "",
-                )
-                for event in page.events
-            ]
+            routing = Routing(self.routes, self.origin.name)
+            for event, body in zip(page.events, bodies, strict=True):
+                group = self.rules and group_for(event, self.origin.name, self.rules)
+                routing.add(event, body, group or False)
             result = self._run_commit(
-                *bodies,
+                *compressed,
                 *saved.values(),
                 lease=self.lease,
                 queue=self.queue,
                 account=self.account,
                 expected_cursor=self.cursor,
                 cursor=cursor,
-                routes_revision=self.routes.revision,
-                routes=list(destinations),
-                events=events,
+                **routing.arguments(),
                 flow="backfill" if page.progress else "new",
                 progress=page.progress,
                 snapshots=list(saved),
@@ -109,9 +102,6 @@ class PageWriter(msgspec.Struct):
             except redis.OutOfMemoryError:
                 if not shed_history(self.store):
                     raise Unavailable("Redis is at its maxmemory; raise that setting.") from None
-
-    def _entity(self, entity_id: str | None) -> str:
-        return "" if entity_id is None else short_hash(f"{self.origin.name}\0{entity_id}", 8)
 
 
 class StoredSnapshots:

@@ -1,7 +1,7 @@
 """A sink's queue, as the worker that drains it sees it."""
 
 from collections.abc import Sequence
-from typing import Literal, NamedTuple
+from typing import Literal
 
 import msgspec
 
@@ -16,7 +16,7 @@ Fate = Literal["suspect", "retrying", "holding", "dead"]
 head of a sink that keeps strict order, or for a person."""
 
 
-class Ref(NamedTuple):
+class Ref(msgspec.Struct, frozen=True):
     """An event's place in one queue; `lua/shared/4-queues.lua` defines the text."""
 
     text: str
@@ -24,11 +24,12 @@ class Ref(NamedTuple):
     size: int
     entity: str
     mark: str
+    event_type: str
 
     @classmethod
     def parse(cls, text: str) -> "Ref":
-        number, _rank, size, entity, _receipt, mark, *_ = text.split(":")
-        return cls(text, int(number), int(size), entity, mark)
+        number, _rank, size, entity, _receipt, mark, event_type = text.split(":", 6)
+        return cls(text, int(number), int(size), entity, mark.partition(".")[0], event_type)
 
 
 class Failure(msgspec.Struct):
@@ -43,6 +44,10 @@ class Failure(msgspec.Struct):
     first_strike: float = 0
     """On the sink's clock, which stands still during outages."""
     retry_at: float = 0
+
+
+Result = Failure | Literal["expired"] | None
+"""What became of an event. None means delivered."""
 
 
 class Wanted(msgspec.Struct):
@@ -64,12 +69,13 @@ class Window(msgspec.Struct):
     next_retry: float | None = None
     backlog: int = 0
     others_wait: bool = False
+    paused: bool = False
 
 
 def exchange_deliveries(
     store: Store,
     lease: Lease,
-    results: Sequence[tuple[str, Failure | None]],
+    results: Sequence[tuple[str, Result]],
     fields: Fields,
     wanted: Wanted | None,
 ) -> Window:
@@ -77,7 +83,7 @@ def exchange_deliveries(
     reply = store.run(
         "exchange_deliveries",
         lease=lease,
-        results=[(ref, *_filing(failure)) if failure else (ref,) for ref, failure in results],
+        results=[(ref, *_filing(result)) if result else (ref,) for ref, result in results],
         fields=fields,
         wanted=wanted,
     )
@@ -89,17 +95,20 @@ def exchange_deliveries(
         reply.get("next_retry"),
         reply["backlog"],
         reply["others_wait"],
+        reply["paused"],
     )
 
 
-def _filing(failure: Failure) -> tuple[str, Fate, float]:
-    score = failure.attempt if failure.fate == "suspect" else failure.retry_at
-    return msgspec.json.encode(failure).decode(), failure.fate, score
+def _filing(result: Failure | str) -> tuple[object, ...]:
+    if isinstance(result, str):
+        return (result,)
+    score = result.attempt if result.fate == "suspect" else result.retry_at
+    return result.fate, msgspec.json.encode(result).decode(), score
 
 
 def load_deliveries(store: Store, refs: Sequence[Ref]) -> list[Delivery | None]:
     """None stands for an event that was dropped and trimmed since it was listed."""
-    bodies = store.redis.hmget(keys.EVENTS, [ref.event_number for ref in refs])
+    bodies = store.redis.hmget(keys.EVENTS, [ref.event_number for ref in refs]) if refs else []
     return [
         decode_event(ref.event_number, body, ref.mark) if body else None
         for ref, body in zip(refs, bodies, strict=True)

@@ -44,7 +44,9 @@ def _read_all(
 
 
 def _state(job: dict[str, Any]) -> str:
-    return "removed" if "removed" in job else job.get("state", "starting")
+    return next(
+        (mark for mark in ("removed", "paused") if mark in job), job.get("state", "starting")
+    )
 
 
 def _time(seconds: str | None) -> str | None:
@@ -67,6 +69,7 @@ def _sink_status(job: dict[str, Any]) -> dict[str, Any]:
         "backlog": backlog,
         "delivered": int(job.get("delivered", 0)),
         "dead": dead,
+        "expired": int(job.get("expired", 0)),
         "last_error": job.get("error") if job.get("failed") else None,
     }
 
@@ -75,9 +78,9 @@ def read_status(
     store: Store, new_sources: Iterable[str], new_sinks: Iterable[str]
 ) -> dict[str, Any]:
     """The given names are shown as starting, should the store not know them yet."""
-    common = ("state", "removed", "error")
+    common = ("state", "removed", "paused", "error")
     sources = _read_all(store, "source", new_sources, *common, "last_success", "problem", "events")
-    sinks = _read_all(store, "sink", new_sinks, *common, "backlog", "delivered")
+    sinks = _read_all(store, "sink", new_sinks, *common, "backlog", "delivered", "expired")
     stored, owed, limit = (
         int(value or 0)
         for value in store.redis.hmget(keys.STORE, "stored_bytes", "owed_bytes", "max_backlog")

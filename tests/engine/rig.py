@@ -43,10 +43,13 @@ class ScriptedSource(Source):
 class ScriptedSink(Sink):
     """`respond` returns an event's error, or None. The last started is the first to finish."""
 
+    batch_size = batch_threshold = 1
+
     def __init__(self, name, settings):
         super().__init__(name, settings)
         self.respond = lambda event: None
         self.attempts = []
+        self.batches = []
         self.events = []
         self.most_at_once = 0
         self._started = []
@@ -59,20 +62,25 @@ class ScriptedSink(Sink):
     def ids(self):
         return [event["event_id"] for event in self.events]
 
-    def start(self, delivery):
-        self.attempts.append(delivery.event_id)
-        self._started.append(delivery)
+    @property
+    def ordered(self):
+        return self.concurrency == 1
+
+    def start(self, batch):
+        self.attempts += [delivery.event_id for delivery in batch]
+        self.batches.append(len(batch))
+        self._started.append(batch)
         self.most_at_once = max(self.most_at_once, len(self._started))
 
     def finished(self, wait):
         started, self._started = self._started, []
-        return [(delivery, self._answer(delivery)) for delivery in reversed(started)]
+        return [(batch, self._answer(batch)) for batch in reversed(started)]
 
-    def _answer(self, delivery):
-        event = json.loads(delivery.body)
-        error = self.respond(event)
+    def _answer(self, batch):
+        events = [json.loads(delivery.body) for delivery in batch]
+        error = next(filter(None, map(self.respond, events)), None)
         if not error:
-            self.events.append(event)
+            self.events += events
         return error
 
 
@@ -87,12 +95,14 @@ class Rig:
         self.sinks = {}
         self.start()
 
-    def start(self, sources=("in",), sinks=None, file="config.yaml", **keys):
+    def start(self, sources=("in",), sinks=None, file="config.yaml", coalesce=(), **keys):
         """Start a node; with the same `file`, that is a restart."""
         sinks = {"out": {}} if sinks is None else sinks
         config = {
             "redis": self.url,
-            "sources": {name: {"type": "mock", "freq": "1h"} for name in sources},
+            "sources": {
+                name: {"type": "mock", "freq": "1h", "coalesce": list(coalesce)} for name in sources
+            },
             "sinks": {
                 name: {"type": "webhook", "url": "http://127.0.0.1/unused", **settings}
                 for name, settings in sinks.items()
@@ -146,7 +156,7 @@ class Rig:
         """The keys that must be gone once nothing is owed."""
         prefixes = (
             *(keys.READY, keys.FOLLOWERS, keys.TAILS, keys.SUSPECT, keys.RETRYING, keys.DEAD),
-            *(keys.FAILURES, keys.OWED, keys.RECEIPTS, keys.LEASE),
+            *(keys.FAILURES, keys.OWED, keys.RECEIPTS, keys.LEASE, keys.GROUPS, keys.MEMBERS),
         )
         found = [key for key in map(bytes.decode, self.redis.keys()) if key.startswith(prefixes)]
         return found + ["owed_bytes"] * bool(self.status()["store"]["owed_bytes"])

@@ -3,6 +3,8 @@ import pytest
 from postbell.errors import ConfigError, EventRefused, PostbellError, Unavailable
 from postbell.sources.base import Page
 from postbell.store import history, jobs, keys, nodes, repairs
+from postbell.store.replay import Selection, replay
+from postbell.store.routes import Route
 from tests.engine.rig import event
 
 
@@ -46,7 +48,7 @@ def test_a_new_sink_starts_from_now_and_is_told_how_to_replay(rig, caplog):
     assert "postbell replay new --ids 1-2" in caplog.text
     assert rig.sink("new")["backlog"] == 0
     for _ in range(2):
-        assert history.replay(rig.store, "new", history.read_log(rig.store, 1, 2)) == 2
+        assert replay(rig.store, "new", Route.of(rig.sinks["new"]), Selection(1, 2)) == 2
     rig.drain("new")
     rig.drain()
     assert rig.sinks["new"].ids == ["a", "b", "a", "b"]

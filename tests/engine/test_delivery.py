@@ -90,6 +90,7 @@ def test_a_dead_letter_is_kept_until_it_is_retried_and_is_then_marked(rig):
         "backlog": 0,
         "delivered": 2,
         "dead": 0,
+        "expired": 0,
         "last_error": None,
     }
     assert rig.leftovers() == []
@@ -259,11 +260,12 @@ def test_a_turn_that_lost_its_lease_records_nothing(rig):
     assert counts(rig) == (1, 0, 0)
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(24))
 def test_whatever_the_receiver_does_each_event_arrives_once_and_in_order(rig, seed):
     dice = random.Random(seed)
     rig.start(sinks={"out": {"concurrency": dice.choice([1, 2, 16])}})
     sink, number = rig.sinks["out"], 0
+    sink.batch_size = dice.choice([1, 7, 200])
     for _ in range(25):
         size, failing = dice.randrange(40), dice.choice([0, 0.1, 0.5, 1])
         events = [event(number + n, dice.choice([None, *"abcdef"])) for n in range(size)]

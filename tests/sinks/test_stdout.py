@@ -13,7 +13,7 @@ def send(name, count):
     sink = StdoutSink(name, StdoutSettings(type="stdout"))
     body = json.dumps({"text": name * 100_000}, ensure_ascii=False).encode()
     for _ in range(count):
-        sink.start(Delivery("source", "1", "test.event", body))
+        sink.start([Delivery(1, None, "source", "1", "test.event", body)])
     return sink.finished(0)
 """
 

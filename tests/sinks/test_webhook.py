@@ -7,6 +7,7 @@ import ssl
 import threading
 import time
 from contextlib import closing
+from datetime import UTC, datetime
 from email.utils import formatdate
 
 import pytest
@@ -44,7 +45,7 @@ def make_sink():
 
 def delivery(event_id="1", source="support", **data):
     body = json.dumps({"event_id": event_id, **data}, ensure_ascii=False).encode()
-    return Delivery(source, event_id, "test.event", body)
+    return (Delivery(1, datetime.now(UTC), source, event_id, "test.event", body),)
 
 
 def send_all(sink, deliveries):
@@ -67,7 +68,7 @@ def test_posts_the_body_as_json_with_the_given_headers(receiver, make_sink):
     sent = delivery(text="Grüße " * 400_000)
     assert send(sink, sent) is None
     [request] = receiver.requests
-    assert request.body == sent.body
+    assert request.body == sent[0].body
     assert request.path == "/hook/%C3%A9?a=1"
     assert request.headers["Content-Type"] == "application/json"
     assert request.headers["X-Key"] == "k: 1"

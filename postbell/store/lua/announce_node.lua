@@ -55,7 +55,8 @@ for name, sink in pairs(wanted.sink) do
   end
   if absent_since and absent_since < last_id then missed[name] = {absent_since + 1, last_id} end
   call('HSET', K.ROUTES, name, sink.route)
-  set_fields(job, {removed = cjson.null, ordered = sink.ordered and 1 or cjson.null})
+  set_fields(job, sink.fields)
+  call('HDEL', job, 'removed')
   if (args.starting or absent_since) and number_at(job, 'backlog') > 0 then retry_sink_now(name) end
 end
 

@@ -1,8 +1,8 @@
 -- Record how a sink's deliveries ended, then list what it should send next.
--- Args: lease, fields, results ([ref] if delivered, else [ref, Failure, fate, score]),
+-- Args: lease, fields, results ([ref] if delivered, else [ref, fate, Failure, score]),
 --   wanted (absent: list nothing).
--- Result: `refs` in sending order, their `failures`, `next_retry`, `backlog`, `others_wait`;
---   or `refused` if the lease was lost.
+-- Result: `refs` in sending order, their `failures`, `next_retry`, `backlog`, `paused`,
+--   `others_wait`; or `refused` if the lease was lost.
 
 if not holds(args.lease) then return {refused = 'lease'} end
 local sink = args.lease.name
@@ -11,23 +11,21 @@ local suspect, retrying = K.SUSPECT .. sink, K.RETRYING .. sink
 
 local any_failures = call('EXISTS', K.FAILURES .. sink) == 1
 for _, result in ipairs(args.results) do
-  local ref, failure, fate, score = unpack(result)
-  if withdraw(sink, ref) then
-    local event = parse_ref(ref)
-    if not failure then
-      leave_backlog(sink, ref, event)
-      stop_owing(sink, event)
-      count_for_receipt(event.receipt)
-      count(job, 'delivered', 1)
+  local ref, fate, failure, score = unpack(result)
+  if fate == 'expired' then
+    expire(sink, ref)
+  elseif withdraw(sink, ref) then
+    if not fate then
+      accept(sink, ref)
       if any_failures then call('HDEL', K.FAILURES .. sink, ref) end
+    elseif fate == 'dead' then
+      local event = parse_ref(ref)
+      leave_backlog(sink, ref, event)
+      bury(sink, ref, event, failure)
     else
       call('HSET', K.FAILURES .. sink, ref, failure)
       any_failures = true
-      if fate == 'dead' then
-        leave_backlog(sink, ref, event)
-        close_receipt(event.receipt)
-        call('ZADD', K.DEAD .. sink, event.id, ref)
-      elseif fate == 'holding' then
+      if fate == 'holding' then
         make_ready(sink, ref)
       else
         call('ZADD', fate == 'suspect' and suspect or retrying, score, ref)
@@ -38,7 +36,8 @@ end
 set_fields(job, args.fields)
 write_counts()
 
-local wanted, refs, listings = args.wanted, {}, {}
+local is_paused = call('HEXISTS', job, 'paused') == 1
+local wanted, refs, listings = not is_paused and args.wanted, {}, {}
 
 local function add(found)
   for _, ref in ipairs(found) do refs[#refs + 1] = ref end
@@ -107,5 +106,6 @@ return {
   failures = failures,
   next_retry = tonumber(call('ZRANGE', retrying, 0, 0, 'WITHSCORES')[2]),
   backlog = number_at(job, 'backlog'),
+  paused = is_paused,
   others_wait = others_wait('deliver'),
 }

@@ -1,5 +1,5 @@
 -- Queue stored events for a sink again, as far as max_backlog and retention have kept them.
--- Args: sink, events ({id, size, entity, receipt} each).  Result: `replayed`.
+-- Args: sink, events ({id, size, entity, receipt, type} each).  Result: `replayed`.
 
 local events = {}
 for _, event in ipairs(args.events) do

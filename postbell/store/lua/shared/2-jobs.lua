@@ -62,8 +62,9 @@ end
 -- Whether a turn may start now. If not, the wish for one is kept for when it may.
 local function may_start(kind, name)
   local job = job_key(kind, name)
-  local state, removed, hold_until = unpack(call('HMGET', job, 'state', 'removed', 'hold_until'))
-  if not state or removed then return false end
+  local state, removed, paused, hold_until, passive =
+    unpack(call('HMGET', job, 'state', 'removed', 'paused', 'hold_until', 'passive'))
+  if not state or removed or paused or passive then return false end
   if call('EXISTS', lease_key(kind, name)) == 1 then
     call('HSET', job, 'again', 1)
     return false

@@ -1,17 +1,25 @@
--- A sink's queue. It holds refs: "id:rank:size:entity:receipt:mark", the last three optional.
+-- A sink's queue. It holds refs: "id:rank:size:entity:receipt:mark:type"; some may be empty.
 --
 -- Only the oldest ref of an entity is ready; the others are chained behind it. So any ready ref
--- may be sent, fail or wait without regard to the rest.
+-- may be sent, fail or wait without regard to the rest. In a queue that clients pull, all are ready.
 --
 -- Ready refs go out by rank. A flow (a source's backfill, its new events, a replay) counts up
 -- from the rank being served, so flows take turns and a backfill delays no other event.
 
-local function parse_ref(ref)
-  local id, rank, size, entity, receipt = string.match(ref, '^(%d+):(%d+):(%d+):(%x*):(%d*):')
-  return {id = id, rank = tonumber(rank), size = tonumber(size), entity = entity, receipt = receipt}
+local function make_ref(event, rank, mark)
+  return table.concat({event.id, rank, event.size, event.entity, event.receipt, mark, event.type}, ':')
 end
 
--- Queue events, each {id, size, entity, receipt}, and wake the sink. The caller counts them as owed.
+local function parse_ref(ref)
+  local id, rank, size, entity, receipt, event_type =
+    string.match(ref, '^(%d+):(%d+):(%d+):(%x*):(%d*):[^:]*:(.*)')
+  return {
+    id = id, rank = tonumber(rank), size = tonumber(size), entity = entity, receipt = receipt,
+    type = event_type,
+  }
+end
+
+-- Queue events, each {id, size, entity, receipt, type}, which the caller counts as owed.
 local function enqueue(sink, flow, events, mark)
   local job = K.SINK .. sink
   local top = number_at(job, 'top_rank')
@@ -21,16 +29,18 @@ local function enqueue(sink, flow, events, mark)
     rank = math.max(serving, number_at(K.FLOWS .. sink, flow))
   end
   local ready, followers, tails, new_tails = {}, {}, {}, {}
+  local is_pulled = call('HGET', job, 'mode') == 'pull'
   for _, event in ipairs(events) do
     rank = rank + 1
-    local entity = event.entity
+    local entity = is_pulled and '' or event.entity
     local previous = entity ~= '' and (tails[entity] or call('HGET', K.TAILS .. sink, entity))
     local own_rank = previous and math.max(rank, parse_ref(previous).rank + 1) or rank
-    local ref = table.concat({event.id, own_rank, event.size, entity, event.receipt, mark}, ':')
+    local ref = make_ref(event, own_rank, mark)
     if previous then append(followers, previous, ref) else append(ready, own_rank, ref) end
     if entity ~= '' then tails[entity] = ref end
     top = math.max(top, own_rank)
     count(job, 'bytes', event.size)
+    count(K.TYPES .. sink, event.type, 1)
   end
   for entity, ref in pairs(tails) do append(new_tails, entity, ref) end
   call_many('ZADD', K.READY .. sink, ready)
@@ -56,12 +66,13 @@ end
 -- A withdrawn ref leaves the backlog, and the next of its entity becomes ready.
 local function leave_backlog(sink, ref, event)
   count(K.SINK .. sink, 'backlog', -1)
+  count(K.TYPES .. sink, event.type, -1)
   if event.entity == '' then return end
   local follower = call('HGET', K.FOLLOWERS .. sink, ref)
   if follower then
     call('HDEL', K.FOLLOWERS .. sink, ref)
     make_ready(sink, follower)
-  else
+  elseif call('HGET', K.TAILS .. sink, event.entity) == ref then
     call('HDEL', K.TAILS .. sink, event.entity)
   end
 end
@@ -99,6 +110,21 @@ local function count_for_receipt(number)
   end
 end
 
+-- Record that the receiver has a withdrawn ref's event.
+local function accept(sink, ref)
+  local event = parse_ref(ref)
+  leave_backlog(sink, ref, event)
+  stop_owing(sink, event)
+  count_for_receipt(event.receipt)
+  count(K.SINK .. sink, 'delivered', 1)
+end
+
+local function bury(sink, ref, event, failure)
+  call('HSET', K.FAILURES .. sink, ref, failure)
+  call('ZADD', K.DEAD .. sink, event.id, ref)
+  close_receipt(event.receipt)
+end
+
 -- Remove a ref that was not delivered, dead or not. Returns its event, unless it was gone.
 local function discard(sink, ref)
   local event = parse_ref(ref)
@@ -114,10 +140,14 @@ local function discard(sink, ref)
   return event
 end
 
+local function expire(sink, ref)
+  if discard(sink, ref) then count(K.SINK .. sink, 'expired', 1) end
+end
+
 -- Queue stored events again. The mark reaches the receiver in `meta`.
 local function requeue(sink, events, mark)
   if #events == 0 then return end
   for _, event in ipairs(events) do owe(event) end
   -- The number keeps the refs of two replays of one event apart.
-  enqueue(sink, 'again', events, mark .. ':' .. call('HINCRBY', K.STORE, 'requeues', 1))
+  enqueue(sink, 'again', events, mark .. '.' .. call('HINCRBY', K.STORE, 'requeues', 1))
 end
