@@ -76,6 +76,11 @@ class Session:
         else:
             self._disconnect()
 
+    def release(self) -> Connection:
+        """Give the connection away, with its mailbox open."""
+        connection, self._connection = self._connected(), None
+        return connection
+
     @property
     def capabilities(self) -> tuple[bytes, ...]:
         return self._connection.capabilities if self._connection else ()

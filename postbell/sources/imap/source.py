@@ -1,7 +1,7 @@
 """The `imap` source: takes an account's mailboxes in turns over one connection."""
 
 from collections import deque
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
 from time import time
 
@@ -13,6 +13,7 @@ from postbell.sources.base import Page, Poll, Source
 from postbell.sources.imap.actions import Actions
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.errors import CommandFailed, MailboxFailed, Renumbered
+from postbell.sources.imap.idle import AccountWatch
 from postbell.sources.imap.mailboxes import find_mailboxes
 from postbell.sources.imap.recorder import Findings
 from postbell.sources.imap.replies import Mailbox
@@ -38,6 +39,13 @@ class ImapSource(Source[ImapSettings]):
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         with closing(Session(self.settings, self._tokens(), poll.login_timeout)) as session:
             yield from _AccountPoll(session, self.account, poll).pages()
+
+    @property
+    def pushes(self) -> bool:
+        return self.settings.idle
+
+    async def watch(self, notify: Callable[[], None]) -> None:
+        await AccountWatch(self.settings, self._tokens()).run(notify)
 
     def check(self) -> None:
         with closing(Session(self.settings, self._tokens(), reuse=False)) as session:
