@@ -128,7 +128,7 @@ def _decode_wide(data: bytes, codec: str) -> str:
 def _decode_legacy(data: bytes, codec: str | None) -> str:
     """Read 8-bit text that is not valid UTF-8."""
     if codec is None or codec == _JIS:
-        return _decode_leniently(data, _guess(data))
+        return _decode_leniently(data, guess_charset(data))
     if codec == "cp950" and (text := _decode_strictly(data, codec, "big5hkscs")):
         return text
     if codec == "utf_8" and not _NON_WESTERN.search(data):
@@ -138,7 +138,7 @@ def _decode_legacy(data: bytes, codec: str | None) -> str:
     damaged = text.count("\ufffd")
     intact = len(text) - len(text.encode("ascii", "ignore")) - damaged
     # A few bad bytes are damage. Mostly bad bytes mean that the label is wrong.
-    return text if damaged <= intact else _decode_leniently(data, _guess(data))
+    return text if damaged <= intact else _decode_leniently(data, guess_charset(data))
 
 
 def _decode_strictly(data: bytes, *candidates: str) -> str | None:
@@ -160,7 +160,7 @@ def _decode_leniently(data: bytes, codec: str) -> str:
         return data.decode("ascii", "replace")
 
 
-def _guess(data: bytes) -> str:
+def guess_charset(data: bytes) -> str:
     if data.startswith((codecs.BOM_LE, codecs.BOM_BE)):
         return "utf_16"
     # Scattered accents are too little to go by, and most often Western.

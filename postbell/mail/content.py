@@ -4,11 +4,13 @@ import io
 import re
 from dataclasses import dataclass, field
 
-from postbell.mail.charsets import decode_text
+from postbell.mail.charsets import decode_text, guess_charset
 from postbell.mail.headers import decode_bytes, first, header_text
 from postbell.mail.parameters import parameter_text, read_parameters
 from postbell.mail.parts import Part
 from postbell.mail.plain_text import unwrap_flowed
+
+BODY_TYPES = ("text/plain", "text/html")
 
 _META_CHARSET = re.compile(rb"""<meta\s[^<>]{0,200}?charset=["']?(?!utf-?16)([\w-]+)""", re.I)
 
@@ -35,8 +37,7 @@ class Content:
 
 def sort_parts(parts: list[Part]) -> Content:
     """A named text that is shown inline is both part of the body and an attachment."""
-    charsets = (part.parameters["charset"] for part in parts if "charset" in part.parameters)
-    content = Content(next(charsets, ""))
+    content = Content(_body_charset(parts))
     named_html: list[Part] = []
     for part in parts:
         disposition = first(part.fields, "content-disposition")
@@ -45,23 +46,49 @@ def sort_parts(parts: list[Part]) -> Content:
         filename = _filename(part, disposition, content.charset)
         kind = disposition.lstrip("\"' ").lower()
         is_attached = kind.startswith("attachment")
-        is_body = not is_attached and part.content_type in ("text/plain", "text/html")
+        is_body = not is_attached and part.content_type in BODY_TYPES
         if is_body and part.content_type == "text/plain":
             content.text.append(part)
         elif is_body and filename:
             named_html.append(part)
         elif is_body:
             content.html.append(part)
-            if not content.text and "multipart/alternative" not in part.parents:
-                content.is_html_first = True
+            if len(content.html) == 1:
+                content.is_html_first = all(map(_is_blank, content.text))
         if filename or (part.content and not is_body):
             content_id = decode_bytes(first(part.fields, "content-id"), "").strip("<> ") or None
             inline = kind.startswith("inline") or (content_id is not None and not is_attached)
             content.attachments.append(
                 Attachment(filename, part.content_type, content_id, inline, part.content)
             )
+    if content.is_html_first and _is_alternative(content.html[0]):
+        content.is_html_first = all(map(_is_blank, filter(_is_alternative, content.text)))
     content.html = content.html or named_html
     return content
+
+
+def _is_blank(part: Part) -> bool:
+    return not part.content or part.content.isspace()
+
+
+def _is_alternative(part: Part) -> bool:
+    return "multipart/alternative" in part.parents
+
+
+def _body_charset(parts: list[Part]) -> str:
+    if label := next(filter(None, map(_charset_label, parts)), ""):
+        return label
+    texts = (part.content for part in parts if part.content_type in BODY_TYPES)
+    return next((guess_charset(text) for text in texts if not text.isascii()), "")
+
+
+def _charset_label(part: Part) -> str:
+    """Empty for ASCII, which says nothing about any other bytes."""
+    label = part.parameters.get("charset", "").partition("(")[0]
+    if label and label.lower() != "us-ascii":
+        return label
+    meta = part.content_type == "text/html" and _META_CHARSET.search(part.content, 0, 4096)
+    return meta[1].decode() if meta else ""
 
 
 def _filename(part: Part, disposition: str, charset: str) -> str | None:
@@ -81,12 +108,8 @@ def joined_text(parts: list[Part]) -> str:
 
 def _text(part: Part) -> str:
     parameters = part.parameters
-    charset = parameters.get("charset", "").partition("(")[0]
-    is_html = part.content_type == "text/html"
-    if is_html and not charset and (meta := _META_CHARSET.search(part.content, 0, 4096)):
-        charset = meta[1].decode()
-    text = decode_text(part.content, charset)
+    text = decode_text(part.content, _charset_label(part))
     text = io.IncrementalNewlineDecoder(None, translate=True).decode(text, final=True)
-    if not is_html and parameters.get("format", "").lower() == "flowed":
+    if part.content_type == "text/plain" and parameters.get("format", "").lower() == "flowed":
         return unwrap_flowed(text, delete_space=parameters.get("delsp", "").lower() == "yes")
     return text

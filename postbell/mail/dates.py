@@ -2,56 +2,72 @@
 
 import re
 from datetime import UTC, datetime, timedelta, timezone
-from email.utils import parsedate_tz
+
+from postbell.mail.headers import decode_words
 
 _LONGEST = 200
 _COMMENT = re.compile(r"\([^()]*\)?")
-_SPACED_COLON = re.compile(r" ?: ?")
-_OFFSET = re.compile(r"(?<=:\d\d) ?(?:(?:GMT|UTC?) ?)?([+-])(\d\d?):?(\d\d)?(?: [A-Z]+)?$", re.I)
-_HALF_DAY = re.compile(r" (\d\d?)((?::\d\d){1,2}) ?([AP])M\b", re.I)
-_WEEKDAY = re.compile(r"^[^\d,]*,")
-_USUAL = re.compile(r"[A-Z][a-z]{2}, \d\d? [A-Z][a-z]{2} \d{4} \d\d:\d\d:\d\d [+-]\d{4}")
-# The zone names that the standard library lacks and that have one meaning.
-_ZONES = {"CET": "+0100", "MET": "+0100", "CEST": "+0200", "MEST": "+0200", "EET": "+0200"}
-_ZONES |= {"EEST": "+0300", "MSK": "+0300", "HKT": "+0800", "JST": "+0900", "KST": "+0900"}
+_CLOCK = re.compile(
+    r"(?<![\d.])(\d\d?) *[:.] *(\d\d?)(?: *[:.] *(\d\d?)(?:\.\d+)?)?(?!\.?\d)(?: ?([ap])m\b)?"
+)
+_OFFSET = re.compile(r"([+-]) ?(\d\d?):?(\d\d)?(?!\d)|(?<!\d)(0\d|1[0-4])([0-4][05])\s*$")
+_WORD = re.compile(r"[a-z]+")
+_NUMBER = re.compile(r"\d+")
+_MONTH_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec"
+_MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES.split(), 1)}
+# Hours east of UTC: the names of RFC 5322, and others with one usual meaning.
+_ZONES = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
+_ZONES |= {"ast": -4, "adt": -3, "bst": 1, "cet": 1, "met": 1, "cest": 2, "mest": 2, "eet": 2}
+_ZONES |= {"eest": 3, "msk": 3, "hkt": 8, "sgt": 8, "jst": 9, "kst": 9, "aest": 10, "aedt": 11}
 
 
 def read_date(value: str) -> datetime | None:
     """None unless the moment exists in UTC too. A date without a known zone is taken as UTC."""
     try:
-        usual = _USUAL.match(value)
-        moment = _internet_date(usual[0]) if usual else _unusual_date(value[:_LONGEST])
+        moment = _moment(_COMMENT.sub(" ", decode_words(value[:_LONGEST]).lower()))
         moment.astimezone(UTC)
-    except (ValueError, OverflowError, IndexError):
+    except (ValueError, OverflowError):
         return None
     return moment
 
 
-def _internet_date(text: str) -> datetime:
-    parsed = parsedate_tz(text)
-    if not parsed:
-        raise ValueError("not a date")
-    year, month, day, hour, minute, second = parsed[:6]
-    if 100 <= year < 1000:  # Years since 1900 (RFC 5322, section 4.3).
-        year += 1900
-    zone = timezone(timedelta(seconds=parsed[9] or 0))
-    return datetime(year, month, day, hour, minute, 59 if second == 60 else second, tzinfo=zone)
+def _moment(text: str) -> datetime:
+    """The clock divides the text: the zone follows it, and the day is in what remains."""
+    clock = _CLOCK.search(text)
+    if not clock:
+        return datetime(*_day(text), tzinfo=UTC)
+    hour, minute, second = int(clock[1]), int(clock[2]), int(clock[3] or 0)
+    if clock[4]:
+        hour = hour % 12 + (12 if clock[4] == "p" else 0)
+    rest = text[clock.end() :]
+    day = _day(f"{text[: clock.start()]} {_OFFSET.sub(' ', rest)}")
+    return datetime(*day, hour, minute, 59 if second == 60 else second, tzinfo=_zone(rest))
 
 
-def _unusual_date(value: str) -> datetime:
-    text = _SPACED_COLON.sub(":", " ".join(_COMMENT.sub(" ", value).replace('"', "").split()))
-    text = _OFFSET.sub(lambda zone: f" {zone[1]}{zone[2]:0>2}{zone[3] or '00'}", text)
-    text = _HALF_DAY.sub(_full_day, text)
-    rest, _, zone = text.rpartition(" ")
-    if zone.upper() in _ZONES:
-        text = f"{rest} {_ZONES[zone.upper()]}"
-    try:
-        moment = datetime.fromisoformat(re.sub(r" (?=[+-]\d{4}$)| (?:UTC|GMT)$", "", text))
-    except ValueError:
-        has_month = re.match(r"[A-Za-z]+ \d", text)
-        return _internet_date(text if has_month else _WEEKDAY.sub("", text))
-    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+def _zone(text: str) -> timezone:
+    if offset := _OFFSET.search(text):
+        minutes = int(offset[2] or offset[4]) * 60 + int(offset[3] or offset[5] or 0)
+        return timezone(timedelta(minutes=-minutes if offset[1] == "-" else minutes))
+    hours = next((_ZONES[word] for word in _WORD.findall(text) if word in _ZONES), 0)
+    return timezone(timedelta(hours=hours))
 
 
-def _full_day(clock: re.Match[str]) -> str:
-    return f" {int(clock[1]) % 12 + (12 if clock[3] in 'pP' else 0)}{clock[2]}"
+def _day(text: str) -> tuple[int, int, int]:
+    """Year, month and day. `1/2/2027` has two readings, and gets neither."""
+    numbers = _NUMBER.findall(text)
+    months = [_MONTHS[word[:3]] for word in _WORD.findall(text) if word[:3] in _MONTHS]
+    if not months:
+        year, month, day = numbers[:3]
+        if len(year) != 4:
+            raise ValueError("the year is not first")
+        return int(year), int(month), int(day)
+    day, year = numbers[:2]
+    if len(day) == 4:
+        day, year = year, day
+    # The last name, since a weekday such as "mardi" can look like a month.
+    return _full_year(int(year)), months[-1], int(day)
+
+
+def _full_year(year: int) -> int:
+    """Years of two or three digits (RFC 5322, section 4.3)."""
+    return year if year >= 1000 else year + (2000 if year < 50 else 1900)

@@ -12,7 +12,8 @@ from postbell.errors import PostbellError
 from postbell.events import Event
 from postbell.mail.addresses import read_addresses
 from postbell.mail.attachment_store import store_attachment
-from postbell.mail.automatic import is_auto_reply, read_bounce
+from postbell.mail.auto_replies import is_auto_reply
+from postbell.mail.bounces import read_bounce
 from postbell.mail.content import Attachment, Content, joined_text, sort_parts
 from postbell.mail.dates import read_date
 from postbell.mail.errors import UnreadableMail

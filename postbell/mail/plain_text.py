@@ -8,10 +8,16 @@ MAX_HTML_TOKENS = 2_000_000
 MAX_FLOWED_LINES = 1_000_000
 
 _HIDDEN = {"iframe", "noembed", "noframes", "script", "style", "template", "title", "xml"}
-# Empty in XHTML, but in HTML they would hide all that follows.
-_SELF_CLOSED = re.compile(r"<(?:title|style|script)\b[^<>]*+(?<=/)>", re.I)
+# Tags after which the tokenizer would take markup for text: those that are empty in XHTML, a
+# title left open, and noscript, whose content a mail program shows.
+_MISLEADING_TAG = re.compile(
+    r"<(?:(?:title|style|script)\b[^<>]*+(?<=/)>|title>[^<]*+(?=</head)|/?noscript\b[^<>]*+>)", re.I
+)
 _PARAGRAPHS = "blockquote dl h1 h2 h3 h4 h5 h6 hr ol p pre table ul"
-_LINES = "address article aside caption center dd div dt figure footer form header li section tr"
+_LINES = (
+    "address article aside caption center dd div dt figcaption figure footer form header li main"
+    " nav option section textarea tr"
+)
 _BREAKS = dict.fromkeys(_PARAGRAPHS.split(), 2) | dict.fromkeys(_LINES.split(), 1)
 
 
@@ -24,7 +30,7 @@ def html_to_text(html: str) -> tuple[str, bool]:
     hidden_by = None
     is_preformatted = needs_space = False
     breaks = 0
-    for count, token in enumerate(tokenize(_SELF_CLOSED.sub("", html))):
+    for count, token in enumerate(tokenize(_MISLEADING_TAG.sub("", html))):
         if count == MAX_HTML_TOKENS:
             return "".join(pieces), False
         tag = token.tag

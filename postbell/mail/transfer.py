@@ -15,6 +15,7 @@ _BASE64_RUN = re.compile(rb"[^=]{2,}")
 _FOOTER = re.compile(rb"(?:=\r?\n|\n\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|\n-- ?\r?$", re.M)
 _PROSE = re.compile(rb"\s*+(?![A-Za-z0-9+/]{20})[^\n]{0,200}?(?:\w [^\n]{0,40}?\w \w|<[a-zA-Z!])")
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
+_DOUBLED_SIGN = re.compile(rb"==")  # Twice as fast as `in`.
 _UU_BEGIN = re.compile(rb"^begin [0-7]{3,4} .*\n", re.M)
 
 
@@ -35,6 +36,9 @@ def is_prose(body: bytes) -> bool:
 
 
 def _decode_quoted_printable(body: bytes) -> bytes:
+    # Of equals signs that were left unencoded, binascii would drop every other one.
+    if _DOUBLED_SIGN.search(body):
+        body = body.replace(b"==", b"=3D=").replace(b"==", b"=3D=")
     decoded = binascii.a2b_qp(body)
     # Looked for in the result, where equals signs are few and the search is quick.
     if not _PADDED_SOFT_BREAK.search(decoded):

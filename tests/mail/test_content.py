@@ -74,6 +74,7 @@ def test_characters_outside_the_declared_charset(label, body, text):
         (b"base64", b"YWJj\r\n\r\n____\r\nfoot\r\n", b"abc"),
         (b"quoted-printable", b"caf\xc3\xa9=\r\n =3d\n", b"caf\xc3\xa9 =\n"),
         (b"quoted-printable", b"a= \t\r\nb =ZZ", b"ab =ZZ"),
+        (b"quoted-printable", b"===== a==C3 ==\r\nb", b"===== a=\xc3 =b"),
         (b"x-uuencode", b"begin 644 a\r\n#86)C\r\n`\r\nend\r\n", b"abc"),
         (b"unheard-of", b"\0\r\xff\n", b"\0\r\xff\n"),
     ],
@@ -195,6 +196,9 @@ def test_flowed_text(parameters, body, text):
         (b"<table><tr><td>1<td>2<tr><td>3</table><pre>a\n  b</pre>", "1 2\n3\n\na\n  b"),
         (b'<meta charset="koi8-r">\xd6', "ж"),
         (b"<xml>never closed<body>Hi", "Hi"),
+        (b"<noscript><p>No <b>script</b></p></noscript>Hi", "No script\n\nHi"),
+        (b"<head><title>never closed</head><body>Hi", "Hi"),
+        (b"<select><option>a<option>b</select>", "a\nb"),
         (b"<style/><p>Hi", "Hi"),
     ],
 )
@@ -206,3 +210,10 @@ def test_html_gives_the_text_where_the_plain_part_is_blank_or_a_footer():
     assert read(multipart(b"\r\n ", HTML + b"<p>Hi", kind=b"alternative"))["text"] == "Hi"
     assert read(multipart(HTML + b"<p>Hi", b"\r\nFooter"))["text"] == "Hi\nFooter"
     assert read(multipart(HTML + b"<p>Hi", b"\r\nHello", kind=b"alternative"))["text"] == "Hello"
+
+
+@pytest.mark.parametrize("plain", [[], [b"\r\n\r\n"]], ids=["absent", "blank"])
+@pytest.mark.parametrize("kind", [b"alternative", b"mixed"])
+def test_a_list_footer_does_not_replace_the_text_of_html_mail(plain, kind):
+    body = multipart(*plain, HTML + b"<p>Hi", kind=kind, boundary=b"in")
+    assert read(multipart(body, b"\r\nFooter"))["text"] == "Hi\nFooter"

@@ -1,4 +1,6 @@
 import base64
+import random
+from datetime import datetime, timedelta, timezone
 
 import pytest
 
@@ -39,6 +41,18 @@ def test_unencoded_fields_are_read_in_the_charset_of_the_body(text, charset):
     )
     data = read(header.encode(charset))
     assert data["subject"] == data["from"][0]["name"] == text
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "\n您好，這是一封測試郵件，請查收。",
+        "Content-Type: text/plain; charset=US-ASCII\n\n您好，這是一封測試郵件，請查收。",
+        "Content-Type: text/html\n\n<meta charset=big5>",
+    ],
+)
+def test_unencoded_fields_follow_a_body_without_a_declared_charset(rest):
+    assert read(f"Subject: 發票\n{rest}".encode("big5"))["subject"] == "發票"
 
 
 @pytest.mark.parametrize(
@@ -96,11 +110,34 @@ def test_addresses(written, expected):
         ("Sat, 2 Jan 2027 09:30:00 +9999", None),
         ("Sat, 31 Feb 2027 09:30:00 +0000", None),
         ("2 Jan 99999999999999999999 09:30", None),
+        ("Sat, 2 Jan 2027 9:30:00.123 0100", "2027-01-02T09:30:00+01:00"),
+        ("Sat Jan 2 09:30:00 CET 2027", "2027-01-02T09:30:00+01:00"),
+        ("Sat Jan 2 09:30:00 -0500 2027", "2027-01-02T09:30:00-05:00"),
+        ("02-Jan-2027 09.30.00 --0500", "2027-01-02T09:30:00-05:00"),
+        ("2027/01/02 09:30:00 +0100", "2027-01-02T09:30:00+01:00"),
+        ("2027.01.02 09:30", "2027-01-02T09:30:00+00:00"),
+        ("Sept 2, 2027 at 12:30 AM AEST", "2027-09-02T00:30:00+10:00"),
+        ("=?utf-8?q?mar.,_5_Jan_2027_09:30_+0100?=", "2027-01-05T09:30:00+01:00"),
+        ("2 Jan 55 09:30 +0000", "1955-01-02T09:30:00+00:00"),
+        ("2 Jan 101 09:30 +0000", "2001-01-02T09:30:00+00:00"),
+        ("Mon Jan  2 09:30:00 1995", "1995-01-02T09:30:00+00:00"),
+        ("1/2/27 09:30", None),
         ("soon", None),
     ],
 )
 def test_date(written, date):
     assert read(f"Date: {written}\r\n\r\n")["date"] == date
+
+
+@pytest.mark.parametrize(
+    "layout", ["%a, %d %b %Y %H:%M:%S %z", "%a %b %d %H:%M:%S %z %Y", "%Y-%m-%dT%H:%M:%S%z"]
+)
+def test_any_moment_is_read_back(layout):
+    chance = random.Random(1)
+    for _ in range(300):
+        zone = timezone(timedelta(minutes=15 * chance.randint(-48, 56)))
+        moment = datetime.fromtimestamp(chance.randrange(2**32), zone)
+        assert read(f"Date: {moment:{layout}}\n\n")["date"] == moment.isoformat()
 
 
 def test_message_ids():

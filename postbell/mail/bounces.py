@@ -1,32 +1,31 @@
-"""Mail that a machine sent in answer: auto-replies and bounces."""
+"""Notices that a mail was not delivered."""
 
 import re
 from typing import TypedDict
 
 from postbell.mail.addresses import read_addresses
+from postbell.mail.auto_replies import has_auto_reply_prefix
 from postbell.mail.charsets import decode_text
-from postbell.mail.content import joined_text
+from postbell.mail.content import BODY_TYPES, joined_text
 from postbell.mail.headers import Fields, decoded_values, first
 from postbell.mail.parts import Part
+from postbell.mail.plain_text import html_to_text
 
 _REPORT_LENGTH = 500_000
+_OPENING_LENGTH = 500
 
-_AUTO_REPLY_FIELDS = {"x-autoreply", "x-autorespond", "x-autoresponder", "x-autoreply-from"}
-_AUTO_REPLY_SUBJECT = re.compile(
-    r"(?:auto(?:matic|mated)?[ -]?(?:reply|response)|out of (?:the )?office(?: auto ?reply| reply)?"
-    r"|automatische antwort|abwesenheitsnotiz|réponse automatique|respuesta automática"
-    r"|risposta automatica|resposta automática|automatisch antwoord|autosvar|автоматический ответ"
-    r"|自動応答|自动回复|自動回覆) ?[:：]",
+_DAEMON = re.compile(r"mailer-?daemon|mdaemon@|mail delivery (?:sub)?system")
+_MAIL_SYSTEM = re.compile(rf"{_DAEMON.pattern}|post_?master|mail delivery service|<>$")
+_FAILURE = re.compile(
+    r"undeliver|(?:not|n't) (?:be )?(?:able to )?deliver|unable to deliver|non.?deliver"
+    r"|returned mail|returning message|been returned|fail(?:ure|ed) (?:notice|delivery|mail)"
+    r"|delivery (?:has )?(?:fail|status|error|problem|notification|report)|user unknown"
+    r"|mail (?:system )?(?:error|fail)|automatically rejected|unzustellbar|non remis"
+    r"|エラー|失败|退信",
     re.I,
 )
-_MAIL_SYSTEM = re.compile(r"mailer-?daemon|post_?master|mail delivery|^<>$")
-_FAILURE_SUBJECT = re.compile(
-    r"undeliver|(?:not|n't) (?:be )?delivered|non.?deliver|returned mail|failure notice"
-    r"|delivery (?:has )?(?:fail|status|error|problem|notification|report)|mail (?:system )?error"
-    r"|mail failure|returning message|unzustellbar|non remis|エラー",
-    re.I,
-)
-_NO_FAILURE_SUBJECT = re.compile(r"delay|warning|success|\(relay|^(?:re|fwd?):", re.I)
+_NO_FAILURE = re.compile(r"delay|warning|success|\(relay|^re:", re.I)
+_FORWARD = re.compile(r"(?:fwd?|wg|tr|rv):", re.I)
 _RETURNED_MAIL = re.compile(
     r"^(?:(?:received|return-path|dkim-signature|message-id):"
     r"|.{0,40}(?:original (?:message|mail)(?! was)|copy of the|returned message|unsent message))",
@@ -37,8 +36,9 @@ _REPORT_FIELD = re.compile(
     r"(.*+(?:\n[ \t].*+)*+)|\n(?=\n)",
     re.I | re.M,
 )
-_ADDRESS = re.compile(r"(?<![\w.+=-])[\w.+=-]++@[\w-]++(?:\.[\w-]++)++")
+_ADDRESS = re.compile(r"(?<![\w.+=-])(?:SMTP=)?([\w.+=-]++@[\w-]++(?:\.[\w-]++)++)")
 _OTHER_PARTY = re.compile(r"^.{0,20}?(?:from|sender|message-id)\s?:.*", re.I | re.M)
+_QUOTED_FIELD = re.compile(r"^[ \t]*+(?:to|cc|subject):.*+", re.I | re.M)
 _STATUS = re.compile(r"(?<![\d.])[45]\.\d{1,3}\.\d{1,3}(?!\.?\d)")
 
 
@@ -54,19 +54,10 @@ class Bounce(TypedDict):
     recipients: list[Failure]
 
 
-def is_auto_reply(fields: Fields, subject: str) -> bool:
-    """`Auto-Submitted: auto-generated` alone marks a notification, which answers nothing."""
-    return (
-        first(fields, "auto-submitted").lower().startswith("auto-replied")
-        or not _AUTO_REPLY_FIELDS.isdisjoint(fields)
-        or "auto_reply" in (first(fields, "precedence") + first(fields, "x-precedence")).lower()
-        or "vacation" in first(fields, "x-apple-action").lower()
-        or _AUTO_REPLY_SUBJECT.match(subject) is not None
-    )
-
-
 def read_bounce(fields: Fields, subject: str, parts: list[Part]) -> Bounce | None:
     """Who did not get a mail, and why. A notice of delay or of success is no bounce."""
+    if _FORWARD.match(subject) and not _is_from_mail_system(fields, parts):
+        return None
     reports = [part.content for part in parts if part.content_type.endswith("delivery-status")]
     if reports:
         report = decode_text(b"\n\n".join(reports)[:_REPORT_LENGTH], "")
@@ -75,31 +66,51 @@ def read_bounce(fields: Fields, subject: str, parts: list[Part]) -> Bounce | Non
             return _bounce(failures, None) if failures else None
 
     listed = _addresses(fields, "x-failed-recipients")
-    if not listed and not (_is_from_mail_system(fields, parts) and _reports_failure(subject)):
+    if not listed and not _is_from_mail_system(fields, parts):
         return None
-    text = joined_text([part for part in parts if part.content_type == "text/plain"][:1])
-    notice = _RETURNED_MAIL.split(text[:_REPORT_LENGTH], maxsplit=1)[0]
+    notice = _notice(parts)
+    if not listed and not _reports_failure(fields, subject, notice):
+        return None
     if failures := _failures(_report_entries(notice)):
         return _bounce(failures, None)
-    addresses = listed or _named_in(notice, fields)
+    # A notice may quote everyone the mail went to, before it names those who did not get it.
+    addresses = listed or _named_in(_QUOTED_FIELD.sub("", notice), fields)
+    addresses = addresses or _named_in(notice, fields)
     status = _status(notice)
     return _bounce([Failure(address=a, status=status, diagnostic=None) for a in addresses], status)
 
 
 def _is_from_mail_system(fields: Fields, parts: list[Part]) -> bool:
-    sender = first(fields, "from").lower()
-    if first(fields, "return-path") == "<>" or _MAIL_SYSTEM.search(sender):
+    origin = f"{first(fields, 'from')} {first(fields, 'return-path')}".strip().lower()
+    if _MAIL_SYSTEM.search(origin):
         return True
-    returns_mail = any(part.content_type.startswith("message/") for part in parts)
-    return returns_mail and "noreply" in sender.replace("-", "")
+    return "noreply" in origin.replace("-", "") and any(
+        part.content_type.startswith("message/") for part in parts
+    )
 
 
-def _reports_failure(subject: str) -> bool:
+def _notice(parts: list[Part]) -> str:
+    """The mail system's own words, without the mail that it returns."""
+    for part in parts:
+        if part.content_type in BODY_TYPES and (text := joined_text([part])[:_REPORT_LENGTH]):
+            if part.content_type == "text/html":
+                text, _ = html_to_text(text)
+            return _RETURNED_MAIL.split(text, maxsplit=1)[0]
+    return ""
+
+
+def _reports_failure(fields: Fields, subject: str, notice: str) -> bool:
     own_words = subject.partition(": ")[0] + ":"  # The returned mail's subject may follow.
+    if _NO_FAILURE.search(own_words) or has_auto_reply_prefix(subject):
+        return False
+    if _FAILURE.search(subject):
+        return True
+    # The text decides only for a daemon: an auto-reply has an empty return path too.
+    opening = notice[:_OPENING_LENGTH]
     return bool(
-        _FAILURE_SUBJECT.search(subject)
-        and not _NO_FAILURE_SUBJECT.search(own_words)
-        and not _AUTO_REPLY_SUBJECT.match(subject)
+        _DAEMON.search(first(fields, "from").lower())
+        and _FAILURE.search(opening)
+        and not _NO_FAILURE.search(opening)
     )
 
 
