@@ -43,7 +43,8 @@ class Poll:
     page_bytes: int = 2**28
     """The store may be small: a page should hold no more than this, unless one item does."""
     last_page: bool = False
-    """Turns true when the next page ends this turn, so that fetching ahead would be wasted."""
+    """Turns true when the next page ends this turn, so that fetching ahead would be wasted.
+    A source may set it too, to be polled again at once with fresh `receipts`."""
     receipts: Sequence[str] = ()
     """`Event.receipt`s that the sinks accepted. Each returns until a page lists it as done."""
 

@@ -1,5 +1,6 @@
 """Bad accounts and receivers, and the commands that show and repair them."""
 
+import random
 import socket
 
 from tests.servers.postbell import imap_source, subjects, webhook_sink
@@ -60,16 +61,19 @@ def test_a_dead_receiver_gets_everything_later_and_holds_up_no_other(
 
 
 def test_a_full_store_pauses_the_source_and_loses_nothing(postbell, dovecot, user, receiver):
-    dovecot.deliver(user, [make_mail(str(number)) for number in range(300)])
+    dovecot.deliver(
+        user, [make_mail(str(n), random.Random(n).randbytes(3000).hex()) for n in range(300)]
+    )
     receiver.respond = lambda event: 503
     postbell.configure(
         max_backlog="100 KB",
-        sources={"mail": imap_source(dovecot, user, batch_size=10)},
+        sources={"mail": imap_source(dovecot, user)},
         sinks={"app": webhook_sink(receiver)},
     )
     run = postbell.start("run")
     assert postbell.wait_for("source", "mail", state="paused")["events"] < 300
     wait_until(lambda: "store.filling" in run.logs())
+    assert postbell.json("status")["store"]["stored_bytes"] <= 100_000
     assert "Warning" in postbell.call("status")
     receiver.respond = lambda event: 200
     postbell.wait_for("sink", "app", timeout=60, delivered=300)

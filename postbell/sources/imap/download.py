@@ -81,12 +81,14 @@ class Downloader:
         self._max_size = session.settings.max_message_size
         self._last_good: int | None = None
 
-    def batches(self, uids: Sequence[int], go_on: Callable[[], bool]) -> Iterator[list[Outcome]]:
+    def batches(
+        self, uids: Sequence[int], most_bytes: int, go_on: Callable[[], bool]
+    ) -> Iterator[list[Outcome]]:
         """Yield an outcome for each UID, in order, for as long as `go_on` allows another FETCH.
 
         That FETCH is sent before the yield, so the server works while the caller does.
         """
-        plan = self._plan(uids)
+        plan = self._plan(uids, min(most_bytes, BATCH_BYTES))
         batch = next(plan, None)
         if batch:
             self._start(batch)
@@ -134,14 +136,14 @@ class Downloader:
     def _is_large(self, uid: int) -> bool:
         return self._size(uid) > min(BATCH_BYTES, self._max_size)
 
-    def _plan(self, uids: Sequence[int]) -> Iterator[list[int]]:
+    def _plan(self, uids: Sequence[int], most_bytes: int) -> Iterator[list[int]]:
         """Group by count and by bytes. A large mail is a group of its own."""
         most = min(self._session.settings.batch_size, self._session.window, MOST_UIDS)
         batch: list[int] = []
         total = 0
         for uid in uids:
             size = BATCH_BYTES + 1 if self._is_large(uid) else self._size(uid)
-            if batch and (len(batch) == most or total + size > BATCH_BYTES):
+            if batch and (len(batch) == most or total + size > most_bytes):
                 yield batch
                 batch, total = [], 0
             batch.append(uid)

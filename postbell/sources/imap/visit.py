@@ -209,6 +209,6 @@ class Visit:
         def go_on() -> bool:
             return not self._poll.last_page and monotonic() < until and self._may_fetch(is_backlog)
 
-        for outcomes in downloader.batches(wanted, go_on):
+        for outcomes in downloader.batches(wanted, self._poll.page_bytes, go_on):
             last = outcomes[-1].uid
             yield recorder.record(outcomes, listed), uids[-1] if last == wanted[-1] else last
