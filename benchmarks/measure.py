@@ -11,9 +11,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
+import yaml
 
 from benchmarks.receiver import Receiver
-from tests.servers.deployment import imap_account, write_config
+from tests.servers.deployment import WEBHOOK_SECRET, imap_account
 from tests.servers.support import running, wait_until
 
 MEMORY_INTERVAL = 0.25
@@ -25,6 +26,7 @@ class Run:
     seconds: float
     cpu_seconds: float
     peak_bytes: int
+    peak_bytes_without_redis: int
 
 
 class ProcessTree:
@@ -33,45 +35,52 @@ class ProcessTree:
     def __init__(self, pid):
         self._root = psutil.Process(pid)
         self._next_sample = 0
-        self.peak_bytes = 0
+        self.peak_bytes = self.peak_bytes_without_redis = 0
 
     def cpu_seconds(self):
         # The first four: user and system time, of the process and of its ended children.
-        return self._total(lambda process: sum(process.cpu_times()[:4]))
+        return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
 
     def sample_memory(self):
-        """Raise `peak_bytes` to the summed PSS, which counts shared pages once."""
+        """Raise the peaks to the summed PSS, which counts shared pages once."""
         if time.monotonic() >= self._next_sample:
-            used = self._total(lambda process: process.memory_full_info().pss)
-            self.peak_bytes = max(self.peak_bytes, used)
+            used = self._each(lambda process: (process.name(), process.memory_full_info().pss))
+            self.peak_bytes = max(self.peak_bytes, sum(size for _, size in used))
+            own = sum(size for name, size in used if not name.startswith("redis"))
+            self.peak_bytes_without_redis = max(self.peak_bytes_without_redis, own)
             self._next_sample = time.monotonic() + MEMORY_INTERVAL
 
     def has_ended(self):
         # Not Popen.poll(): reaping the process would take its CPU times away.
         return self._root.status() == psutil.STATUS_ZOMBIE
 
-    def _total(self, read):
-        total = 0
+    def child(self, title):
+        return next(child for child in self._root.children() if title in " ".join(child.cmdline()))
+
+    def _each(self, read):
+        values = []
         for process in [self._root, *self._root.children(recursive=True)]:
             with contextlib.suppress(psutil.NoSuchProcess):
-                total += read(process)
-        return total
+                values.append(read(process))
+        return values
 
 
 @contextlib.contextmanager
-def started(command, dovecot, user, url):
-    """Start a program with no state from earlier runs; yield its `ProcessTree` once it logs in."""
-    logins = dovecot.logins(user)
-    environment = os.environ | {"JOB": json.dumps({**imap_account(dovecot, user), "url": url})}
+def started(command, accounts, url):
+    """Start a program with no state from earlier runs; yield its `ProcessTree` and its folder."""
+    environment = dict(os.environ)
     environment.pop("POSTBELL_CONFIG", None)
+    config = {
+        "sources": {account["username"]: {"type": "imap", **account} for account in accounts},
+        "sinks": {"app": {"type": "webhook", "url": url, "secret": WEBHOOK_SECRET}},
+    }
     # /tmp may be held in memory, where Redis's syncs would cost nothing.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
-        write_config(folder, dovecot, user, url)
+        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        (folder / "job.json").write_text(json.dumps({"accounts": accounts, "url": url}))
         with running(command, folder / "output.log", cwd=folder, env=environment) as process:
-            tree = ProcessTree(process.pid)
-            wait_until(lambda: dovecot.logins(user) > logins or tree.has_ended(), interval=0.002)
-            yield tree
+            yield ProcessTree(process.pid), folder
 
 
 def wait_for_mails(receiver, count, tree):
@@ -114,15 +123,18 @@ def verify(deliveries, workload, count):
 
 def measure_backfill(command, dovecot, user, workload, count):
     """Time a program from its IMAP login to its delivery of the mailbox's last mail."""
+    logins = dovecot.logins(user)
     with Receiver() as receiver:
-        with started(command, dovecot, user, receiver.url) as tree:
+        with started(command, [imap_account(dovecot, user)], receiver.url) as (tree, _):
+            wait_until(lambda: dovecot.logins(user) > logins or tree.has_ended(), interval=0.002)
             logged_in_at = time.monotonic()
             cpu_at_login = tree.cpu_seconds()
             wait_for_mails(receiver, count, tree)
             cpu_seconds = tree.cpu_seconds() - cpu_at_login
         deliveries = receiver.finish()
     verify(deliveries, workload, count)
-    return Run(max(deliveries.arrived_at.values()) - logged_in_at, cpu_seconds, tree.peak_bytes)
+    seconds = max(deliveries.arrived_at.values()) - logged_in_at
+    return Run(seconds, cpu_seconds, tree.peak_bytes, tree.peak_bytes_without_redis)
 
 
 def fill_mailbox(dovecot, user, workload, count):

@@ -1,7 +1,7 @@
 """The programs that can be measured.
 
 Each is a function that installs what it needs and returns its command. The command runs in a folder
-whose config.yaml names the account and the webhook; peers get the same as JSON in `$JOB`.
+whose config.yaml names the accounts and the webhook; peers find the same in job.json.
 """
 
 import shutil
@@ -20,13 +20,13 @@ def postbell():
     return [POSTBELL, "run"]
 
 
-def imap_tools():
+def imap_tools(script="imap_tools_script.py"):
     environment = INSTALLED / "imap-tools"
     python = environment / "bin" / "python"
     subprocess.run([sys.executable, "-m", "venv", environment], check=True)
     pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
     subprocess.run([*pip, "install", "imap-tools==1.16.0"], check=True)
-    return [python, PEERS / "imap_tools_script.py"]
+    return [python, PEERS / script]
 
 
 def imapflow():

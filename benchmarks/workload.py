@@ -143,3 +143,14 @@ class Workload:
             f'Content-Disposition: attachment; filename="{name}"\r\n'
             "Content-Transfer-Encoding: base64\r\n\r\n"
         ).encode() + _base64(rng.randbytes(rng.randint(20_000, 250_000)))
+
+
+class SmallMail:
+    """Plain mail of about 6 KB, quick to make: 2,000 texts, each under many Message-IDs."""
+
+    def __init__(self, seed=1):
+        workload = Workload(seed)
+        self._mails = [workload.mail(number * 20 + 10) for number in range(2000)]
+
+    def mail(self, number):
+        return MAIL_NUMBER.sub(b"<workload.%d@" % number, self._mails[number % 2000], count=1)

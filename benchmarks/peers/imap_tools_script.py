@@ -3,11 +3,11 @@
 import hashlib
 import http.client
 import json
-import os
 import ssl
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from imap_tools import MailBox
@@ -70,12 +70,20 @@ def post(url, event):
             raise RuntimeError(f"The webhook answered {response.status}.")
 
 
-def main(job):
-    url = urlsplit(job["url"])
-    tls = ssl.create_default_context(cafile=job["ca_file"])
-    mailbox = MailBox(job["host"], job["port"], ssl_context=tls)
-    mailbox.login(job["username"], job["password"], initial_folder=None)
-    with mailbox, ThreadPoolExecutor(IN_FLIGHT) as pool:
+def read_job():
+    job = json.loads(Path("job.json").read_text())
+    return job["accounts"], urlsplit(job["url"])
+
+
+def log_in(account):
+    tls = ssl.create_default_context(cafile=account["ca_file"])
+    mailbox = MailBox(account["host"], account["port"], ssl_context=tls)
+    return mailbox.login(account["username"], account["password"], initial_folder=None)
+
+
+def main():
+    [account], url = read_job()
+    with log_in(account) as mailbox, ThreadPoolExecutor(IN_FLIGHT) as pool:
         uid_validity = mailbox.folder.status("INBOX", ["UIDVALIDITY"])["UIDVALIDITY"]
         mailbox.folder.set("INBOX", readonly=True)
         posts = deque()
@@ -89,4 +97,4 @@ def main(job):
 
 
 if __name__ == "__main__":
-    main(json.loads(os.environ["JOB"]))
+    main()

@@ -15,7 +15,8 @@ const PARSER_OPTIONS = {
   checksumAlgo: "sha256",
 };
 
-const job = JSON.parse(process.env.JOB);
+const job = JSON.parse(readFileSync("job.json"));
+const [account] = job.accounts;
 const agent = new http.Agent({ keepAlive: true, maxSockets: IN_FLIGHT });
 
 function post(event) {
@@ -65,11 +66,11 @@ async function forward(message, mailbox) {
 }
 
 const client = new ImapFlow({
-  host: job.host,
-  port: job.port,
+  host: account.host,
+  port: account.port,
   secure: true,
-  tls: { ca: readFileSync(job.ca_file) },
-  auth: { user: job.username, pass: job.password },
+  tls: { ca: readFileSync(account.ca_file) },
+  auth: { user: account.username, pass: account.password },
   logger: false,
   disableCompression: true,
 });

@@ -1,0 +1,25 @@
+"""Wait in IDLE, fetch and POST with imap-tools, a thread per account. Stores and signs nothing."""
+
+from threading import Thread
+
+from imap_tools_script import describe, log_in, post, read_job
+
+
+def forward(account, url):
+    with log_in(account) as mailbox:
+        status = mailbox.folder.status("INBOX", ["UIDVALIDITY", "UIDNEXT"])
+        mailbox.folder.set("INBOX", readonly=True)
+        next_uid = status["UIDNEXT"]
+        while True:
+            mailbox.idle.wait(timeout=300)
+            for mail in mailbox.fetch(f"UID {next_uid}:*", mark_seen=False, bulk=True):
+                if int(mail.uid) >= next_uid:
+                    data = describe(mail, status["UIDVALIDITY"])
+                    post(url, {"event_type": "imap.message_received", "data": data})
+                    next_uid = int(mail.uid) + 1
+
+
+if __name__ == "__main__":
+    accounts, url = read_job()
+    for account in accounts:
+        Thread(target=forward, args=(account, url)).start()
