@@ -32,7 +32,7 @@ def _source_of(script: str) -> str:
             (_LUA / f"{script}.lua").read_text(),
             "end",
             "local result = main() or {}",
-            "write_counts()",
+            "write_deferred()",
             "result.wakeups = wakeups",
             "return cjson.encode(result)",
         ]

@@ -44,15 +44,15 @@ def entity_hash(source: str, entity_id: str | None) -> str:
     return "" if entity_id is None else short_hash(f"{source}\0{entity_id}", 8)
 
 
-def encode_event(event: Event, origin: Origin, created_at: datetime) -> bytes:
+def encode_event(event: Event, origin: Origin, created_at: str) -> bytes:
     """The event's JSON, which has no `id` yet."""
     return encode_json(
         {
             "event_id": event.event_id,
             "event_type": event.event_type,
             "entity_id": event.entity_id,
-            "occurred_at": (event.occurred_at or created_at).isoformat(),
-            "created_at": created_at.isoformat(),
+            "occurred_at": event.occurred_at.isoformat() if event.occurred_at else created_at,
+            "created_at": created_at,
             "summary": event.summary,
             "source": origin,
             "meta": event.meta,

@@ -65,7 +65,7 @@ def _release(store: Store, routes: Routes, name: str, group: Group, members: lis
     # Two groups of one entity can open within a second, which is all that the id tells apart.
     for suffix in ("", f":{now.timestamp():.6f}"):
         event.event_id += suffix
-        body = encode_event(event, origin, now)
+        body = encode_event(event, origin, now.isoformat())
         routing = Routing(routes, origin.name)
         routing.add(event, body)
         result = store.run(

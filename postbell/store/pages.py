@@ -52,7 +52,7 @@ class PageWriter(msgspec.Struct):
 
     def commit(self, page: Page, fields: Fields, *, counted: bool = True) -> Committed:
         """Store the page and the `fields` of its job, or raise `NoRoom` or `LeaseLost`."""
-        created_at = datetime.now(UTC)
+        created_at = datetime.now(UTC).isoformat()
         bodies = [encode_event(event, self.origin, created_at) for event in page.events]
         compressed = list(map(compress, bodies))
         cursor = msgspec.json.encode(page.cursor).decode()

@@ -17,11 +17,10 @@ if number_at(K.STORE, 'routes_revision') ~= args.routes_revision then
   return {refused = 'routes'}
 end
 
-local hashes, seen, direct, grouped, receipts, owed_bytes = {}, {}, {}, {}, {}, 0
-for i, event in ipairs(given_events()) do
-  local is_new = not seen[event.hash] and not is_known(source, event.hash)
-  seen[event.hash], hashes[i] = true, event.hash
-  if is_new then
+local events, direct, grouped, receipts, owed_bytes = given_events(), {}, {}, {}, 0
+local hashes = mark_new(source, events)
+for _, event in ipairs(events) do
+  if event.is_new then
     append(event.group and grouped or direct, event)
     if #event.route.sinks + #event.route.dead > 0 then
       event.route.is_used = true
@@ -31,14 +30,14 @@ for i, event in ipairs(given_events()) do
   if event.receipt_text ~= '' then
     local receipt = receipts[event.receipt_text] or {whole = true}
     receipts[event.receipt_text] = receipt
-    receipt.whole = receipt.whole and is_new and event.route.durable and not event.group
+    receipt.whole = receipt.whole and event.is_new and event.route.durable and not event.group
     append(receipt, event)
   end
 end
 local sinks = {}
 for _, route in ipairs(args.routes) do
   if route.is_used then
-    append(sinks, unpack(route.sinks))
+    for _, sink in ipairs(route.sinks) do append(sinks, sink) end
     for _, dead in ipairs(route.dead) do append(sinks, dead[1]) end
   end
 end
@@ -72,7 +71,7 @@ local stored = #direct + #grouped
 if args.counted then count(job, 'events', stored) end
 if args.progress then call('HSET', K.PROGRESS, source, cjson.encode(args.progress)) end
 
-write_counts()
+write_deferred()
 -- One new event can take the room of many small ones; upkeep trims what is left.
 trim_history(stored + 5000)
 return {stored = stored, others_wait = others_wait(args.queue)}

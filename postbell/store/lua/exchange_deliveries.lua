@@ -34,7 +34,7 @@ for _, result in ipairs(args.results) do
   end
 end
 set_fields(job, args.fields)
-write_counts()
+write_deferred()
 
 local is_paused = call('HEXISTS', job, 'paused') == 1
 local wanted, refs, listings = not is_paused and args.wanted, {}, {}

@@ -11,7 +11,8 @@ then
   return {refused = 'changed'}
 end
 local events = given_events()
-if is_known(args.source, events[1].hash) then return {refused = 'known'} end
+local hashes = mark_new(args.source, events)
+if not events[1].is_new then return {refused = 'known'} end
 
 for _, member in ipairs(call('LPOP', K.MEMBERS .. args.group, args.members)) do
   count_member(-#member - OVERHEAD)
@@ -24,4 +25,4 @@ else
 end
 number_events(events)
 store_events(args.source, 'new', events)
-remember(args.source, {events[1].hash})
+remember(args.source, hashes)

@@ -8,7 +8,7 @@ for _, ref in ipairs(args.refs) do
     call('ZADD', K.RETRYING .. sink, 'XX', 0, ref)
     resolved = resolved + call('HEXISTS', K.FAILURES .. sink, ref)
   else
-    append(events, discard(sink, ref))
+    events[#events + 1] = discard(sink, ref)
   end
 end
 if args.retry then requeue(sink, events, 'retried') end

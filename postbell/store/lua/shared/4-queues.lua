@@ -7,7 +7,8 @@
 -- from the rank being served, so flows take turns and a backfill delays no other event.
 
 local function make_ref(event, rank, mark)
-  return table.concat({event.id, rank, event.size, event.entity, event.receipt, mark, event.type}, ':')
+  return string.format('%d:%d:%d:%s:%s:%s:%s',
+    event.id, rank, event.size, event.entity, event.receipt, mark, event.type)
 end
 
 local function parse_ref(ref)
@@ -28,19 +29,22 @@ local function enqueue(sink, flow, events, mark)
     local serving = tonumber(call('ZRANGE', K.READY .. sink, 0, 0, 'WITHSCORES')[2]) or top
     rank = math.max(serving, number_at(K.FLOWS .. sink, flow))
   end
-  local ready, followers, tails, new_tails = {}, {}, {}, {}
-  local is_pulled = call('HGET', job, 'mode') == 'pull'
-  for _, event in ipairs(events) do
+  local is_chained = call('HGET', job, 'mode') ~= 'pull'
+  local entities = {}
+  for i, event in ipairs(events) do entities[i] = event.entity end
+  local old_tails = is_chained and read_many('HMGET', K.TAILS .. sink, entities)
+  local ready, followers, tails, new_tails, types = {}, {}, {}, {}, K.TYPES .. sink
+  for i, event in ipairs(events) do
     rank = rank + 1
-    local entity = is_pulled and '' or event.entity
-    local previous = entity ~= '' and (tails[entity] or call('HGET', K.TAILS .. sink, entity))
+    local entity = is_chained and event.entity ~= '' and event.entity
+    local previous = entity and (tails[entity] or old_tails[i])
     local own_rank = previous and math.max(rank, parse_ref(previous).rank + 1) or rank
     local ref = make_ref(event, own_rank, mark)
-    if previous then append(followers, previous, ref) else append(ready, own_rank, ref) end
-    if entity ~= '' then tails[entity] = ref end
+    if previous then append(followers, previous, ref) else append(ready, digits(own_rank), ref) end
+    if entity then tails[entity] = ref end
     top = math.max(top, own_rank)
     count(job, 'bytes', event.size)
-    count(K.TYPES .. sink, event.type, 1)
+    count(types, event.type, 1)
   end
   for entity, ref in pairs(tails) do append(new_tails, entity, ref) end
   call_many('ZADD', K.READY .. sink, ready)
@@ -68,12 +72,13 @@ local function leave_backlog(sink, ref, event)
   count(K.SINK .. sink, 'backlog', -1)
   count(K.TYPES .. sink, event.type, -1)
   if event.entity == '' then return end
+  if call('HGET', K.TAILS .. sink, event.entity) == ref then
+    return later('HDEL', K.TAILS .. sink, event.entity)
+  end
   local follower = call('HGET', K.FOLLOWERS .. sink, ref)
   if follower then
-    call('HDEL', K.FOLLOWERS .. sink, ref)
+    later('HDEL', K.FOLLOWERS .. sink, ref)
     make_ready(sink, follower)
-  elseif call('HGET', K.TAILS .. sink, event.entity) == ref then
-    call('HDEL', K.TAILS .. sink, event.entity)
   end
 end
 
@@ -87,8 +92,8 @@ end
 local function stop_owing(sink, event)
   count(K.SINK .. sink, 'bytes', -event.size)
   if call('HGET', K.OWED, event.id) == '1' then
-    call('HDEL', K.OWED, event.id)
-    call('ZADD', K.HISTORY, event.id, event.id)
+    later('HDEL', K.OWED, event.id)
+    later('ZADD', K.HISTORY, event.id, event.id)
     count(K.STORE, 'owed_bytes', -event.size)
   else
     call('HINCRBY', K.OWED, event.id, -1)
@@ -147,6 +152,7 @@ end
 -- Queue stored events again. The mark reaches the receiver in `meta`.
 local function requeue(sink, events, mark)
   if #events == 0 then return end
+  write_deferred()
   for _, event in ipairs(events) do owe(event) end
   -- The number keeps the refs of two replays of one event apart.
   enqueue(sink, 'again', events, mark .. '.' .. call('HINCRBY', K.STORE, 'requeues', 1))

@@ -15,9 +15,17 @@ local function given_events()
   return events
 end
 
-local function is_known(source, hash)
-  return call('SISMEMBER', known_key(source, 0), hash) == 1
-    or call('SISMEMBER', known_key(source, -1), hash) == 1
+-- Sets each event's `is_new`. Returns their id hashes.
+local function mark_new(source, events)
+  local hashes, seen = {}, {}
+  for i, event in ipairs(events) do hashes[i] = event.hash end
+  local known = read_many('SMISMEMBER', known_key(source, 0), hashes)
+  local known_before = read_many('SMISMEMBER', known_key(source, -1), hashes)
+  for i, event in ipairs(events) do
+    event.is_new = known[i] + known_before[i] == 0 and not seen[event.hash]
+    seen[event.hash] = true
+  end
+  return hashes
 end
 
 local function remember(source, hashes)
@@ -27,19 +35,19 @@ end
 
 local function number_events(events)
   local last_id = call('HINCRBY', K.STORE, 'last_id', #events)
-  for i, event in ipairs(events) do event.id = last_id - #events + i end
+  for i, event in ipairs(events) do event.id = digits(last_id - #events + i) end
 end
 
 local function store_events(source, flow, events)
-  local bodies, owed, history, queued = {}, {}, {}, {}
+  local bodies, owed, history, queued, time = {}, {}, {}, {}, digits(now)
   for _, event in ipairs(events) do
-    call('XADD', K.LOG, event.id .. '-0', 'time', now, 'size', event.size,
+    call('XADD', K.LOG, event.id .. '-0', 'time', time, 'size', digits(event.size),
       'source', source, 'type', event.type, 'entity', event.entity)
     append(bodies, event.id, event.bytes)
     count(K.STORE, 'stored_bytes', event.size)
     local queues = #event.route.sinks + #event.route.dead
     if queues > 0 then
-      append(owed, event.id, queues)
+      append(owed, event.id, digits(queues))
       count(K.STORE, 'owed_bytes', event.size)
     else
       append(history, event.id, event.id)
