@@ -35,8 +35,13 @@ SOURCES = Catalog[SourceSettings](
 )
 SINKS = Catalog[SinkSettings](
     {
+        "celery": "postbell.sinks.celery_task:CelerySink",
+        "file": "postbell.sinks.file:FileSink",
+        "notify": "postbell.sinks.notify:NotifySink",
+        "queue": "postbell.sinks.queue:QueueSink",
         "stdout": "postbell.sinks.stdout:StdoutSink",
         "webhook": "postbell.sinks.webhook:WebhookSink",
+        "win11toast": "postbell.sinks.notify_desktop:DesktopSink",
     }
 )
 

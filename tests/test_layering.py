@@ -6,6 +6,8 @@ import pytest
 ROOT = Path(__file__).parent.parent
 PROCESSES = ("postbell.tasks", "postbell.workers", "tasks", "workers")
 ENGINE = ("celery", "kombu", "redis", "postbell.store", "postbell.engine", "postbell.broker")
+# These talk to the user's broker, not to Postbell's own.
+ALLOWED = {"queue_amqp.py": ("kombu",), "queue_redis.py": ("kombu", "redis")}
 
 
 def imports(file):
@@ -36,5 +38,5 @@ def test_a_layer_imports_nothing_above_it(folder, forbidden):
         (file.name, name)
         for file in files
         for name in imports(file)
-        if f"{name}.".startswith(prefixes)
+        if f"{name}.".startswith(prefixes) and name.split(".")[0] not in ALLOWED.get(file.name, ())
     ] == []

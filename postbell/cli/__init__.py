@@ -18,6 +18,7 @@ from postbell.cli import (
     replay,
     roles,
     status,
+    try_sink,
 )
 from postbell.errors import PostbellError
 
@@ -52,6 +53,7 @@ class _Postbell(click.Group):
         pause.pause,
         pause.resume,
         forget.forget,
+        try_sink.try_sink,
     ],
 )
 @click.version_option(package_name="postbell")

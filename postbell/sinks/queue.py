@@ -1,0 +1,81 @@
+"""The queue sink, and what it shares with the Celery sink."""
+
+from abc import abstractmethod
+from functools import cached_property
+from pkgutil import resolve_name
+from typing import TypeVar
+
+from pydantic import SecretStr
+
+from postbell.errors import Undeliverable
+from postbell.events import Delivery
+from postbell.sinks.base import MAX_IN_FLIGHT, Batch, Outcome, Sink
+from postbell.sinks.queue_publisher import Message, Publisher
+from postbell.sinks.queue_settings import LONGEST_NAME, BrokerSettings, QueueSettings
+from postbell.sinks.standard_webhooks import webhook_id
+
+B = TypeVar("B", bound=BrokerSettings)
+
+
+class BrokerSink(Sink[B]):
+    """Publishes all that was started in one go. Each event is a batch of its own, so that an
+    unroutable one repeats no other, and an entity's next event waits for its confirm."""
+
+    concurrency = MAX_IN_FLIGHT
+
+    def __init__(self, name: str, settings: B) -> None:
+        super().__init__(name, settings)
+        self._started: dict[Message, Batch] = {}
+
+    @abstractmethod
+    def destination(self) -> tuple[SecretStr, str | None, str | None]:
+        """The broker's URL, the exchange and the queue."""
+
+    @abstractmethod
+    def message(self, delivery: Delivery) -> Message: ...
+
+    def start(self, batch: Batch) -> None:
+        (delivery,) = batch
+        self._started[self.message(delivery)] = batch
+
+    def finished(self, wait: float) -> list[Outcome]:
+        started, self._started = self._started, {}
+        verdicts = self._publisher.publish(list(started)) if started else {}
+        return [(batch, verdicts[message]) for message, batch in started.items()]
+
+    def check(self) -> None:
+        self._publisher.check()
+
+    def close(self) -> None:
+        self._started = {}
+        self._publisher.close()
+
+    @cached_property
+    def _publisher(self) -> Publisher:
+        """Imported only now, so that loading a config needs no kombu."""
+        url, exchange, queue = self.destination()
+        is_redis = url.get_secret_value().lower().startswith("redis")
+        name = "queue_redis:RedisPublisher" if is_redis else "queue_amqp:AmqpPublisher"
+        kind: type[Publisher] = resolve_name(f"postbell.sinks.{name}")
+        return kind(url, self.settings, exchange, queue)
+
+
+class QueueSink(BrokerSink[QueueSettings]):
+    settings_class = QueueSettings
+
+    def destination(self) -> tuple[SecretStr, str | None, str | None]:
+        return self.settings.url, self.settings.exchange, self.settings.queue
+
+    def prepare(self, delivery: Delivery) -> None:
+        if len(delivery.event_type.encode()) > LONGEST_NAME:
+            raise Undeliverable(f"A message's type can have at most {LONGEST_NAME} bytes.")
+
+    def message(self, delivery: Delivery) -> Message:
+        settings = self.settings
+        fixed_key = settings.routing_key if settings.exchange else settings.queue
+        return Message(
+            id=webhook_id(delivery).decode(),
+            routing_key=fixed_key or delivery.event_type,
+            body=delivery.body,
+            properties={"type": delivery.event_type, "app_id": "postbell"},
+        )
