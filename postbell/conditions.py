@@ -1,7 +1,9 @@
 """A sink's `when`: a JMESPath expression over the event, with two functions of our own."""
 
+from collections.abc import Iterator
 from fnmatch import fnmatchcase
 from functools import lru_cache
+from itertools import takewhile
 from typing import Any
 
 import jmespath
@@ -25,6 +27,15 @@ class _Functions(Functions):
 
 
 _OPTIONS = jmespath.Options(custom_functions=_Functions())
+_CHAINS = (
+    "subexpression",
+    "index_expression",
+    "pipe",
+    "projection",
+    "filter_projection",
+    "value_projection",
+)
+"""Nodes in which only the first child reads the event; the others read its result."""
 
 
 @lru_cache(maxsize=1000)
@@ -53,6 +64,27 @@ def _check_calls(node: Any) -> None:
             raise ValueError(f"calls {name}() with {given} argument(s); it takes {len(arguments)}")
     for child in node["children"]:
         _check_calls(child)
+
+
+def paths_read(expression: str) -> Iterator[tuple[str, ...]]:
+    """The leading keys of each path that the expression follows from the event's top."""
+    return _paths(compile_condition(expression).parsed)
+
+
+def _paths(node: Any) -> Iterator[tuple[str, ...]]:
+    kind, children = node["type"], node["children"]
+    if kind == "field":
+        yield (node["value"],)
+    elif kind == "subexpression" and children[0]["type"] == "field":
+        keys = list(takewhile(lambda child: child["type"] == "field", children))
+        # In `data.to[0]`, the key `to` is the start of the node that follows.
+        following = children[len(keys) :][:1]
+        rests = [path for child in following for path in _paths(child)]
+        for rest in rests or [()]:
+            yield (*(key["value"] for key in keys), *rest)
+    elif kind not in ("expref", "slice"):
+        for child in children[:1] if kind in _CHAINS else children:
+            yield from _paths(child)
 
 
 def holds(expression: str, event: dict[str, Any]) -> bool:

@@ -35,6 +35,7 @@ SOURCES = Catalog[SourceSettings](
 )
 SINKS = Catalog[SinkSettings](
     {
+        "command": "postbell.sinks.command:CommandSink",
         "celery": "postbell.sinks.celery_task:CelerySink",
         "file": "postbell.sinks.file:FileSink",
         "notify": "postbell.sinks.notify:NotifySink",

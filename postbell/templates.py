@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from decimal import Decimal
 from functools import lru_cache
 from typing import Annotated, Any, NamedTuple
 
@@ -9,6 +10,7 @@ import msgspec
 from pydantic import AfterValidator, Field
 
 from postbell.events import encode_json
+from postbell.settings import Null
 
 _INDEX = r"\[\d{1,9}\]"
 _SIGNS = re.compile(r"(?:(?<!#)#+|(?<!\$)\$+)(?=root\b)")
@@ -54,7 +56,45 @@ class Template(str):
     """Text of the config that may hold placeholders. `postbell check` finds it by this class."""
 
 
+class BatchTemplate(Template):
+    """A template whose `root` is a list of events."""
+
+
+class Unquoted(str):
+    """A number or boolean that YAML has without quotes. Only a `JsonTemplate` takes it as one."""
+
+    FORM = re.compile(
+        r"true|True|TRUE|false|False|FALSE"
+        r"|-?(?:(?:0|[1-9]\d{0,99})(?:\.\d+)?|\.\d+)(?:[eE][+-]?\d{1,3})?",
+        re.ASCII,
+    )
+
+    @property
+    def value(self) -> bool | int | Decimal:
+        if self.isalpha():
+            return self.lower() == "true"
+        return int(self) if self.lstrip("-").isdigit() else Decimal(self)
+
+
+def _typed(tree: Any) -> Any:
+    match tree:
+        case dict():
+            return {key: _typed(item) for key, item in tree.items()}
+        case list():
+            return [_typed(item) for item in tree]
+        case Null():
+            return None
+        case Unquoted():
+            return tree.value
+        case str():
+            return Template(tree)
+    return tree
+
+
 TextTemplate = Annotated[str, Field(min_length=1), AfterValidator(Template)]
+
+JsonTemplate = Annotated[dict[str, Any], AfterValidator(_typed)]
+"""A section for `render_value`."""
 
 
 def is_index(key: str) -> bool:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import click
 
 from postbell.cli.options import config_option
-from postbell.errors import PostbellError
+from postbell.errors import ConfigError, PostbellError
 
 if TYPE_CHECKING:
     from postbell.config.model import Config
@@ -24,10 +24,14 @@ _AT_ONCE = 8
 def check(config_path: Path, connect: bool) -> None:
     """Validate the config."""
     from postbell.config.loader import load_config
+    from postbell.config.reachability import impossible_paths, unmatchable_patterns
     from postbell.data_dir import server_token
     from postbell.store.vault import require_secret_key
 
     config = load_config(config_path)
+    if faults := unmatchable_patterns(config) + impossible_paths(config):
+        heading = f"{config.path} has {len(faults)} path(s) or pattern(s) that can never match:"
+        raise ConfigError("\n  ".join([heading, *faults]))
     require_secret_key(config)
     if config.flower and config.redis:
         server_token(config, "Flower")

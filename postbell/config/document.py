@@ -9,8 +9,10 @@ from typing import Any, NoReturn
 
 import yaml
 
+from postbell.config.comments import QUOTE_TEMPLATE, UNQUOTED_IN_BRACKETS, Comments
 from postbell.config.problems import KeyPath, Problems
 from postbell.settings import Null
+from postbell.templates import Unquoted
 
 MAX_DEPTH = 32
 MAX_VALUES = 3_000_000
@@ -56,7 +58,11 @@ def _explain_syntax(error: yaml.MarkedYAMLError, content: bytes) -> str:
     if error.context and error.context_mark:
         text += f" ({error.context} from line {error.context_mark.line + 1})"
     line = error.problem_mark.line if error.problem_mark else 0
-    nearby = b"\n".join(content.splitlines()[max(line - 1, 0) : line + 1])
+    lines = content.splitlines()
+    start = error.context_mark.line if error.context_mark and "flow" in str(error.context) else line
+    if any(map(UNQUOTED_IN_BRACKETS.match, lines[start : line + 1])):
+        return f"{text}; {QUOTE_TEMPLATE}"
+    nearby = b"\n".join(lines[max(line - 1, 0) : line + 1])
     if re.search(rb"(?m)^ *\t", nearby):
         return f"{text}; indent with spaces, not tabs"
     if NO_BREAK_SPACE.encode() in nearby:
@@ -71,6 +77,7 @@ class _TreeBuilder:
     def __init__(self, content: bytes, problems: Problems) -> None:
         self._next_event: Any = yaml.CBaseLoader(content).get_event
         self._problems = problems
+        self._comments = Comments(content)
         self._anchors: dict[str, tuple[Any, int, int]] = {}
         self._values = 0
         self._deepest = 0
@@ -121,8 +128,13 @@ class _TreeBuilder:
         if isinstance(event, yaml.ScalarEvent):
             text = event.value
             self._count(event, path, 1 + len(text) // _CHARACTERS_PER_VALUE, 0)
+            if line := self._comments.cutting_short(event, path):
+                self._problems.add(line, path, QUOTE_TEMPLATE)
+                self._problems.ignore_value(path)
             if text in _NULLS and event.implicit[0]:
                 return Null(text)
+            if event.implicit[0] and Unquoted.FORM.fullmatch(text):
+                return Unquoted(text)
             return _STAND_IN.sub(r"${\1}", text) if "$" in text else text
         self._count(event, path, 1, 1)
         if isinstance(event, yaml.MappingStartEvent):

@@ -22,7 +22,7 @@ def closest(word: str, choices: Collection[str]) -> str | None:
     return by_lower[matches[0]] if matches else None
 
 
-def _dotted(path: KeyPath) -> str:
+def dotted(path: KeyPath) -> str:
     text = "".join(
         f"[{part}]" if isinstance(part, int) else f".{part[:_LONGEST_KEY_SHOWN]}" for part in path
     )
@@ -54,7 +54,7 @@ class Problems:
         count = len(self._found)
         lines = [f"{self._file} has {count} problem{'s' if count > 1 else ''}:"]
         for line, path, text in sorted(list(self._found)[:_MOST_SHOWN], key=lambda found: found[0]):
-            lines.append(f"  line {line}: {_dotted(path)}{': ' if path else ''}{text}")
+            lines.append(f"  line {line}: {dotted(path)}{': ' if path else ''}{text}")
         if count > _MOST_SHOWN:
             lines.append(f"  and {count - _MOST_SHOWN} more")
         return ConfigError("\n".join(lines))

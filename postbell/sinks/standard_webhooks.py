@@ -4,8 +4,10 @@ import hashlib
 import hmac
 import time
 from base64 import b64decode, b64encode
+from collections.abc import Sequence
 
 from postbell.events import Delivery
+from postbell.sinks.base import Batch
 
 HEADER_NAMES = ("webhook-id", "webhook-timestamp", "webhook-signature")
 
@@ -29,17 +31,28 @@ def webhook_id(delivery: Delivery) -> bytes:
     return b"msg_" + hashlib.sha256(pair).hexdigest()[:32].encode()
 
 
-class Signer:
-    def __init__(self, secret: str | None) -> None:
-        self._keyed = hmac.new(signing_key(secret), digestmod="sha256") if secret else None
+def _batch_id(batch: Batch) -> bytes:
+    """The same for the same members, in any order."""
+    if len(batch) == 1:
+        return webhook_id(batch[0])
+    members = b"".join(sorted(map(webhook_id, batch)))
+    return b"batch_" + hashlib.sha256(members).hexdigest()[:32].encode()
 
-    def headers(self, delivery: Delivery) -> list[bytes]:
-        """The header lines for one attempt. Without a secret, they have no signature."""
-        message_id, now = webhook_id(delivery), time.time()
+
+class Signer:
+    def __init__(self, secrets: Sequence[str]) -> None:
+        self._keyed = [hmac.new(signing_key(secret), digestmod="sha256") for secret in secrets]
+
+    def headers(self, batch: Batch, body: bytes) -> list[bytes]:
+        """The header lines for one attempt, with a signature for each secret."""
+        message_id, now = _batch_id(batch), time.time()
         lines = [b"webhook-id: " + message_id, b"webhook-timestamp: %d" % now]
-        if self._keyed:
-            signature = self._keyed.copy()
+        signatures = b""
+        for keyed in self._keyed:
+            signature = keyed.copy()
             signature.update(b"%b.%d." % (message_id, now))
-            signature.update(delivery.body)
-            lines.append(b"webhook-signature: v1," + b64encode(signature.digest()))
+            signature.update(body)
+            signatures += b" v1," + b64encode(signature.digest())
+        if signatures:
+            lines.append(b"webhook-signature:" + signatures)
         return lines

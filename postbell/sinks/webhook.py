@@ -13,8 +13,11 @@ from urllib.parse import urlsplit
 import pycurl
 
 from postbell.errors import EventRefused, PostbellError, Unavailable
+from postbell.events import Delivery
 from postbell.sinks.base import Batch, Outcome, Sink
+from postbell.sinks.json_array import json_array
 from postbell.sinks.standard_webhooks import Signer
+from postbell.sinks.webhook_body import content_type, reshaped
 from postbell.sinks.webhook_settings import WebhookSettings
 
 _REFUSALS = (400, 413, 422)
@@ -25,7 +28,6 @@ _LARGEST_RESPONSE = 1_000_000
 _LONGEST_SELECT = 0.01
 """`select` sees neither libcurl's timers nor descriptors above 1023, so it must not sleep long."""
 _LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d*)?", re.IGNORECASE)
-_DEFAULT_HEADERS = {"content-type": "application/json", "user-agent": "Postbell"}
 
 
 class _Request(pycurl.Curl):
@@ -48,7 +50,8 @@ class WebhookSink(Sink[WebhookSettings]):
         super().__init__(name, settings)
         # The rest of the URL can hold secrets, so errors name only this.
         self._address = urlsplit(settings.url.get_secret_value()).netloc.rpartition("@")[2]
-        self._signer = Signer(settings.secret.get_secret_value() if settings.secret else None)
+        self._signer = Signer([secret.get_secret_value() for secret in settings.secret or ()])
+        self._reshapes = bool(settings.payload) or settings.format != "postbell"
         self._header_lines = _header_lines(settings)
         self._multi: pycurl.CurlMulti | None = None
         self._idle: list[_Request] = []
@@ -62,16 +65,24 @@ class WebhookSink(Sink[WebhookSettings]):
     def ordered(self) -> bool:
         return self.concurrency == 1
 
+    @property
+    def batch_size(self) -> int:
+        return self.settings.batch_size or 1
+
+    def prepare(self, delivery: Delivery) -> None:
+        if self._reshapes:
+            delivery.body = reshaped(delivery, self.settings)
+
     def start(self, batch: Batch) -> None:
-        (delivery,) = batch
+        body = json_array(batch) if self.settings.batch_size else batch[0].body
         if self._multi is None:
             self._multi = pycurl.CurlMulti()
             # By default, the pool shrinks whenever few requests are under way.
             self._multi.setopt(pycurl.M_MAXCONNECTS, self.concurrency)
         request = self._idle.pop() if self._idle else self._new_request()
         request.batch = batch
-        request.setopt(pycurl.HTTPHEADER, self._header_lines + self._signer.headers(delivery))
-        request.setopt(pycurl.POSTFIELDS, delivery.body)
+        request.setopt(pycurl.HTTPHEADER, self._header_lines + self._signer.headers(batch, body))
+        request.setopt(pycurl.POSTFIELDS, body)
         self._multi.add_handle(request)
         self._busy.add(request)
 
@@ -164,7 +175,8 @@ def _trust(request: _Request, ca_file: Path | None) -> None:
 def _header_lines(settings: WebhookSettings) -> list[bytes]:
     given = {name: value.get_secret_value() for name, value in settings.headers.items()}
     replaced = {name.lower() for name in given}
-    defaults = {name: value for name, value in _DEFAULT_HEADERS.items() if name not in replaced}
+    usual = {"content-type": content_type(settings), "user-agent": "Postbell"}
+    defaults = {name: value for name, value in usual.items() if name not in replaced}
     lines = [f"{name}: {value}".encode() for name, value in (defaults | given).items()]
     # An empty value keeps libcurl from waiting for a "100 Continue" before a large body.
     return [*lines, b"Expect:"]

@@ -2,14 +2,16 @@
 
 import re
 import string
-from typing import Annotated
+from typing import Annotated, Literal
 from urllib.parse import quote
 
-from pydantic import AfterValidator, Field, SecretStr
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJsonSchema
 
-from postbell.settings import ConfigFile, Duration, setting, split_url
+from postbell.settings import ConfigFile, Duration, one_or_many, setting, split_url
+from postbell.sinks.base import MAX_IN_FLIGHT
 from postbell.sinks.settings import PushSinkSettings
 from postbell.sinks.standard_webhooks import HEADER_NAMES, signing_key
+from postbell.templates import JsonTemplate
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # RFC 9110, 5.1
 _CONTROL_CHARACTER = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
@@ -54,14 +56,31 @@ def _verifiable(secret: SecretStr) -> SecretStr:
     return secret
 
 
+_Secrets = Annotated[
+    tuple[Annotated[SecretStr, AfterValidator(_verifiable)], ...],
+    Field(min_length=1),
+    BeforeValidator(one_or_many),
+    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
+]
+
+
 class WebhookSettings(PushSinkSettings):
     """POSTs each event as JSON."""
 
     url: Annotated[SecretStr, AfterValidator(_ascii_http_url)] = Field(
         description="Where to POST. A `user:password@` in it is sent as basic authentication."
     )
-    secret: Annotated[SecretStr, AfterValidator(_verifiable)] | None = setting(
-        None, "Signs each request as Standard Webhooks `v1`: `whsec_` followed by base64."
+    secret: _Secrets | None = setting(
+        None,
+        "Signs each request as Standard Webhooks `v1`: `whsec_` followed by base64. "
+        "A list gives one signature for each secret.",
+    )
+    payload: JsonTemplate = setting({}, "Sent in place of the event, with `#root` templates.")
+    format: Literal["postbell", "cloudevents"] = setting(
+        "postbell", "`cloudevents` wraps the event's `data`, or `payload`, as a CloudEvent."
+    )
+    batch_size: Annotated[int, Field(ge=1, le=MAX_IN_FLIGHT)] | None = setting(
+        None, "Most events in a request, up to 200. If set, every body is a JSON array."
     )
     headers: Annotated[dict[str, SecretStr], AfterValidator(_sendable_headers)] = setting(
         {}, "More request headers. Their values count as secrets."

@@ -1,7 +1,7 @@
 """The Source contract. A source only fetches: schedules, leases and storage are not its job."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Protocol, TypeVar
@@ -10,6 +10,9 @@ from postbell.events import Event
 from postbell.settings import SourceSettings
 
 S = TypeVar("S", bound=SourceSettings)
+
+EventTypes = Mapping[str, Collection[str] | None]
+"""Each event type with every key that its `data` can have, or None for any key."""
 
 
 class Snapshots(Protocol):
@@ -73,6 +76,8 @@ class Source(ABC, Generic[S]):
     """One configured account. Creating it does no I/O; it is never polled twice at once."""
 
     settings_class: ClassVar[type[SourceSettings]]
+    event_types: ClassVar[EventTypes | None] = None
+    """What it can emit under any settings, for `postbell check`. None means anything."""
     vault: Vault
     """Set before the first call of a method."""
 

@@ -7,7 +7,7 @@ from typing import ClassVar
 
 from postbell.events import Event
 from postbell.settings import Duration, SourceSettings, setting
-from postbell.sources.base import Page, Poll, Source
+from postbell.sources.base import EventTypes, Page, Poll, Source
 
 
 class MockSettings(SourceSettings):
@@ -20,6 +20,7 @@ class MockSettings(SourceSettings):
 
 class MockSource(Source[MockSettings]):
     settings_class = MockSettings
+    event_types: ClassVar[EventTypes] = {"mock.random_number": {"number"}}
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         number = random.randint(1, 100)

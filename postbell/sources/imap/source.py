@@ -13,6 +13,7 @@ from postbell.sources.base import Page, Poll, Source
 from postbell.sources.imap.actions import Actions
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.errors import CommandFailed, MailboxFailed, Renumbered
+from postbell.sources.imap.event_types import EVENT_TYPES
 from postbell.sources.imap.idle import AccountWatch
 from postbell.sources.imap.mailboxes import find_mailboxes
 from postbell.sources.imap.recorder import Findings
@@ -31,6 +32,7 @@ _NO_MATCH = "No mailbox matches it. Check `mailbox`."
 
 class ImapSource(Source[ImapSettings]):
     settings_class = ImapSettings
+    event_types = EVENT_TYPES
 
     @property
     def account(self) -> str:
