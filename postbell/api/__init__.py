@@ -1,0 +1,1 @@
+"""The HTTP API, and the operations that it shares with the command line."""
