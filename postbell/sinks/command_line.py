@@ -6,7 +6,7 @@ from itertools import islice
 from typing import Any, NamedTuple
 
 from postbell.errors import Undeliverable
-from postbell.sinks.command_words import MARK, VARIABLE, refuse_code_positions, shell_script
+from postbell.sinks.command_words import MARK, VARIABLE, refuse_code_in_argv, shell_script
 from postbell.templates import Placeholder, parse
 
 SHELL = "/bin/sh"
@@ -38,7 +38,7 @@ class CommandLine:
         ]
         self._script = self._words[0] if isinstance(command, str) else None
         if self._script is None:
-            refuse_code_positions(self._words)
+            refuse_code_in_argv(self._words)
         elif self.placeholders:
             self._script, self._words = shell_script(self._script)
         self.program = self._words[0] if self._script is None else SHELL

@@ -34,7 +34,7 @@ _ASSIGNMENT = re.compile(r"[A-Za-z_]\w*=")
 _BEFORE_PROGRAM = re.compile(
     r"[!{]|if|then|elif|else|while|until|do|export|local|readonly|exec|command|builtin|coproc"
     r"|(.*/)?(time|env|sudo|doas|nohup|nice|timeout|setsid|stdbuf|xargs|busybox)"
-    r"|-[^\0]*|[\d.]+[smhd]?"
+    r"|-.*|[\d.]+[smhd]?"
 )
 _EVALUATOR = re.compile(
     r"\.|source|trap|alias|let|declare|typeset|read|unset|\w+\[.*|(.*/)?(watch|parallel|at|tmux)"
@@ -46,6 +46,7 @@ _INTERPRETER = re.compile(
 )
 _OPTION_WITH_VALUE = re.compile(r"[-+][a-z]*[oO]|-[WXFv]|--rcfile|--init-file")
 
+_NAMES_PROGRAM = "has a placeholder where the program is named; events cannot choose it"
 _USE_ARGUMENT = "pass the value to a script as an argument, or read the event from standard input"
 
 
@@ -66,25 +67,35 @@ def shell_script(marked: str) -> tuple[str, list[str]]:
             raise ValueError(
                 f"has a placeholder, and `eval` or a shell that could run it; {_USE_ARGUMENT}"
             )
-        refuse_code_positions(words)
+        _refuse_code(words)
     script = "".join(
         _PIECES.sub(with_variables, text) if kind == "word" else text for kind, text in tokens
     )
     return script, [text for kind, text in tokens if kind == "word"]
 
 
-def refuse_code_positions(words: Sequence[str]) -> None:
+def refuse_code_in_argv(argv: Sequence[str]) -> None:
+    if MARK in argv[0]:  # Without a shell, even NAME=value names a program.
+        raise ValueError(_NAMES_PROGRAM)
+    _refuse_code(argv)
+
+
+def _refuse_code(words: Sequence[str]) -> None:
     """Raises ValueError if a `MARK` names the program, or is code to a well-known one."""
     program, *arguments = _program_onward(words) or [""]
     if MARK in program:
-        raise ValueError("has a placeholder where the program is named; events cannot choose it")
+        raise ValueError(_NAMES_PROGRAM)
     code = list(arguments) if _EVALUATOR.fullmatch(program) else []
-    for position, word in enumerate(words, start=1):
-        rest = words[position:]
+    own_name = None  # In `sh -c CODE sh VALUE`, the second `sh` only becomes $0.
+    for position, word in enumerate(words):
+        rest = words[position + 1 :]
         if _REMOTE_SHELL.fullmatch(word) or (word.endswith("flock") and "-c" in rest):
             code += rest
-        elif _INTERPRETER.fullmatch(word):
-            code += rest[: _script_position(rest) + 1]
+        elif _INTERPRETER.fullmatch(word) and position != own_name:
+            through_script = rest[: _script_position(rest) + 1]
+            code += through_script
+            if _SHELL.fullmatch(word):
+                own_name = position + len(through_script) + 1
     if MARK in "".join(code):
         raise ValueError(
             "has a placeholder in text that is run as code, as after `sh -c` or `ssh`; "
@@ -128,8 +139,8 @@ def _commands(tokens: list[tuple[str | None, str]]) -> Iterator[list[str]]:
 def _program_onward(words: Sequence[str]) -> list[str]:
     def is_preamble(pair: tuple[str, str]) -> bool:
         previous, word = pair
-        is_user = previous in ("-u", "-g") and MARK not in word
-        return is_user or bool(_ASSIGNMENT.match(word) or _BEFORE_PROGRAM.fullmatch(word))
+        is_known = previous in ("-u", "-g") or _BEFORE_PROGRAM.fullmatch(word)  # As in sudo -u.
+        return bool(_ASSIGNMENT.match(word) or (is_known and MARK not in word))
 
     return [word for _, word in dropwhile(is_preamble, zip(["", *words], words, strict=False))]
 
