@@ -65,20 +65,25 @@ class ProcessTree:
         return values
 
 
-@contextlib.contextmanager
 def started(command, accounts, url):
-    """Start a program with no state from earlier runs; yield its `ProcessTree` and its folder."""
-    environment = dict(os.environ)
-    environment.pop("POSTBELL_CONFIG", None)
+    """Start a program that reads these IMAP accounts and POSTs to `url`."""
     config = {
         "sources": {account["username"]: {"type": "imap", **account} for account in accounts},
         "sinks": {"app": {"type": "webhook", "url": url, "secret": WEBHOOK_SECRET}},
     }
+    return started_with(command, config, {"accounts": accounts, "url": url})
+
+
+@contextlib.contextmanager
+def started_with(command, config, job=None):
+    """Start a program with no state from earlier runs; yield its `ProcessTree` and its folder."""
+    environment = dict(os.environ)
+    environment.pop("POSTBELL_CONFIG", None)
     # /tmp may be held in memory, where Redis's syncs would cost nothing.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
         (folder / "config.yaml").write_text(yaml.safe_dump(config))
-        (folder / "job.json").write_text(json.dumps({"accounts": accounts, "url": url}))
+        (folder / "job.json").write_text(json.dumps(job))
         with running(command, folder / "output.log", cwd=folder, env=environment) as process:
             yield ProcessTree(process.pid), folder
 

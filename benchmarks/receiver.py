@@ -24,7 +24,9 @@ class Deliveries:
 
     def add(self, body):
         self.requests += 1
-        if found := MAIL_NUMBER.search(body):
+        if body.startswith(b"["):
+            self.arrived_at |= dict.fromkeys(map(int, MAIL_NUMBER.findall(body)), time.monotonic())
+        elif found := MAIL_NUMBER.search(body):
             number = int(found[1])
             self.arrived_at.setdefault(number, time.monotonic())
             if number % SAMPLE_EVERY == 0:
@@ -32,7 +34,8 @@ class Deliveries:
 
 
 class _Connection(asyncio.Protocol):
-    def __init__(self, on_body):
+    def __init__(self, on_body, delay):
+        self._delay = delay
         self._on_body = on_body
         self._buffer = bytearray()
 
@@ -46,12 +49,20 @@ class _Connection(asyncio.Protocol):
             end = start + int(CONTENT_LENGTH.search(self._buffer, 0, head_end)[1])
             if len(self._buffer) < end:
                 return
-            self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
-            self._on_body(self._buffer[start:end])
+            if self._delay:
+                asyncio.get_running_loop().call_later(
+                    self._delay, self._answer, self._buffer[start:end]
+                )
+            else:
+                self._answer(self._buffer[start:end])
             del self._buffer[:end]
 
+    def _answer(self, body):
+        self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
+        self._on_body(body)
 
-async def _listen(port, count, pipe):
+
+async def _listen(port, delay, count, pipe):
     deliveries = Deliveries()
 
     def on_body(body):
@@ -59,7 +70,7 @@ async def _listen(port, count, pipe):
         count.value = len(deliveries.arrived_at)
 
     loop = asyncio.get_running_loop()
-    async with await loop.create_server(lambda: _Connection(on_body), "127.0.0.1", port):
+    async with await loop.create_server(lambda: _Connection(on_body, delay), "127.0.0.1", port):
         pipe.send("listening")
         await asyncio.to_thread(pipe.recv)
         pipe.send(deliveries)
@@ -70,13 +81,20 @@ def _serve(*arguments):
 
 
 class Receiver:
+    """Answers each request after `delay` seconds."""
+
+    def __init__(self, delay=0):
+        self._delay = delay
+
     def __enter__(self):
         port = free_port()
         self.url = f"http://127.0.0.1:{port}/hook"
         context = multiprocessing.get_context("spawn")
         self._count = context.RawValue("q")
         self._pipe, far_end = context.Pipe()
-        self._process = context.Process(target=_serve, args=(port, self._count, far_end))
+        self._process = context.Process(
+            target=_serve, args=(port, self._delay, self._count, far_end)
+        )
         self._process.start()
         far_end.close()
         self._pipe.recv()
