@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from postbell.cli.common import require_name
+from postbell.api.names import require_name
 from postbell.cli.options import config_option
 from postbell.errors import PostbellError
 
@@ -63,7 +63,7 @@ def try_sink(config_path: Path, name: str) -> None:
     delivery = _sample_delivery(sink.settings)
     if error := _send(sink, delivery):
         raise PostbellError(f"{name} did not take the test event: {printable(redact(str(error)))}")
-    click.echo(f"{name} took a test event of type {delivery.event_type}.", err=True)
+    click.echo(f"{name} took a test event of type {delivery.event_type}.")
 
 
 def _send(sink: "Sink[Any]", delivery: "Delivery") -> Exception | None:

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr
 
 from postbell.events import decode_json
-from postbell.redaction import printable
 from postbell.settings import Duration, setting
 from postbell.sinks.base import Batch, BlockingSink
 from postbell.sinks.notify_wording import default_wording, shorten
@@ -18,6 +17,7 @@ if TYPE_CHECKING:
     from postbell.sinks.notify_service import Service
 
 _LONGEST_TITLE = 200
+_CONTROL = re.compile(r"[\x00-\x1f\x7f-\x9f]")
 _ONE_PER_SINK = "must be one URL; give each service a sink of its own, so that it fails alone"
 
 
@@ -75,7 +75,7 @@ class NotifySink(BlockingSink[NotifySettings]):
         usual_title, usual_body = default_wording(event)
         title = self._text(settings.title, usual_title, event, _LONGEST_TITLE)
         body = self._text(settings.body, usual_body, event, settings.max_body_length)
-        self._service.send(printable(title), body, settings.timeout)
+        self._service.send(_CONTROL.sub(" ", title), body, settings.timeout)
 
     def _text(self, template: str | None, usual: str, event: Any, most: int) -> str:
         """Only the event's text is defused: the template's own may mention people."""

@@ -3,6 +3,7 @@
 import html
 import logging
 import re
+import warnings
 
 import apprise
 
@@ -12,6 +13,9 @@ from postbell.errors import EventRefused, Unavailable
 for _name in ("apprise", "urllib3.connection"):
     logging.getLogger(_name).propagate = False
     logging.getLogger(_name).addHandler(logging.NullHandler())
+
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    apprise.Apprise.instantiate("none://")  # Loads the plugins, one of which imports imghdr.
 
 _REFUSALS = ("400", "413", "422")
 _STATUS = re.compile(r"error=(\d{3})\b")
@@ -41,7 +45,7 @@ class Service:
         self.name = str(plugin.service_name)
         self._kind = type(plugin).__name__
         self._gets_text = plugin.resolve_format(apprise.NotifyFormat.TEXT) == "text"
-        self._apprise = apprise.Apprise(plugin)
+        self._plugin = plugin
 
     def defuse(self, text: str) -> str:
         """Keep an event's text from mentioning anyone, or from being read as markup."""
@@ -55,7 +59,8 @@ class Service:
         return text
 
     def send(self, title: str, body: str, timeout: float) -> None:
-        result = self._apprise.notify(
+        self._plugin.socket_read_timeout = timeout  # Its own 4 s would repeat slow deliveries.
+        result = apprise.Apprise(self._plugin).notify(
             body, title, body_format=apprise.NotifyFormat.TEXT, timeout=timeout
         )
         if result:

@@ -18,14 +18,13 @@ B = TypeVar("B", bound=BrokerSettings)
 
 
 class BrokerSink(Sink[B]):
-    """Publishes all that was started in one go. Each event is a batch of its own, so that an
-    unroutable one repeats no other, and an entity's next event waits for its confirm."""
+    """Publishes all that was started in one go, and then waits for the confirms."""
 
     concurrency = MAX_IN_FLIGHT
 
     def __init__(self, name: str, settings: B) -> None:
         super().__init__(name, settings)
-        self._started: dict[Message, Batch] = {}
+        self._started: list[tuple[Batch, list[Message]]] = []
 
     @abstractmethod
     def destination(self) -> tuple[SecretStr, str | None, str | None]:
@@ -34,28 +33,43 @@ class BrokerSink(Sink[B]):
     @abstractmethod
     def message(self, delivery: Delivery) -> Message: ...
 
+    @cached_property
+    def batch_size(self) -> int:
+        """Where a broker may fail one event and take the next, each is a batch of its own. Then
+        it repeats no other, and its entity's next event waits for the confirm."""
+        _, _, queue = self.destination()
+        return MAX_IN_FLIGHT if self._is_redis and queue else 1
+
     def start(self, batch: Batch) -> None:
-        (delivery,) = batch
-        self._started[self.message(delivery)] = batch
+        self._started.append((batch, [self.message(delivery) for delivery in batch]))
 
     def finished(self, wait: float) -> list[Outcome]:
-        started, self._started = self._started, {}
-        verdicts = self._publisher.publish(list(started)) if started else {}
-        return [(batch, verdicts[message]) for message, batch in started.items()]
+        started, self._started = self._started, []
+        if not started:
+            return []
+        verdicts = self._publisher.publish([each for _, messages in started for each in messages])
+        return [
+            (batch, next(filter(None, (verdicts[each] for each in messages)), None))
+            for batch, messages in started
+        ]
 
     def check(self) -> None:
         self._publisher.check()
 
     def close(self) -> None:
-        self._started = {}
+        self._started = []
         self._publisher.close()
+
+    @property
+    def _is_redis(self) -> bool:
+        url, _, _ = self.destination()
+        return url.get_secret_value().lower().startswith("redis")
 
     @cached_property
     def _publisher(self) -> Publisher:
         """Imported only now, so that loading a config needs no kombu."""
         url, exchange, queue = self.destination()
-        is_redis = url.get_secret_value().lower().startswith("redis")
-        name = "queue_redis:RedisPublisher" if is_redis else "queue_amqp:AmqpPublisher"
+        name = "queue_redis:RedisPublisher" if self._is_redis else "queue_amqp:AmqpPublisher"
         kind: type[Publisher] = resolve_name(f"postbell.sinks.{name}")
         return kind(url, self.settings, exchange, queue)
 

@@ -3,6 +3,7 @@
 import socket
 import ssl
 import threading
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import count, takewhile
@@ -15,13 +16,12 @@ from postbell.errors import EventRefused, PostbellError, Unavailable
 from postbell.sinks.queue_publisher import Message, Publisher, Verdicts
 
 _ERRORS = (OSError, amqp.AMQPError)
-_GOODBYE_SECONDS = 1
 
 
 class _Session:
     """A connection, with one channel whose confirms are matched to their messages."""
 
-    def __init__(self, connection: Any) -> None:
+    def __init__(self, connection: Any, timeout: float) -> None:
         self.connection = connection
         self.socket = connection.connection.sock
         self.is_overdue = False
@@ -29,17 +29,18 @@ class _Session:
         self.bound_keys: set[str] = set()
         self.tags = count(1)
         self.unconfirmed: dict[int, Message] = {}
+        self._timeout = timeout
+        self._due: float | None = None
+        self._ended = threading.Event()
+        threading.Thread(target=self._watch, name="amqp-deadline", daemon=True).start()
 
     @contextmanager
-    def deadline(self, seconds: float) -> Iterator[None]:
-        """py-amqp has waits with no timeout; cutting the socket ends them all."""
-        timer = threading.Timer(seconds, self._expire)
-        timer.daemon = True
-        timer.start()
+    def deadline(self) -> Iterator[None]:
+        self._due = time.monotonic() + self._timeout
         try:
             yield
         finally:
-            timer.cancel()
+            self._due = None
 
     def is_alive(self) -> bool:
         try:
@@ -53,12 +54,21 @@ class _Session:
         return [self.unconfirmed.pop(each) for each in tags]
 
     def abandon(self) -> None:
+        self._ended.set()
         self._cut()
         self.connection.collect()
 
-    def _expire(self) -> None:
+    def _watch(self) -> None:
+        """py-amqp has waits with no timeout; cutting the socket ends them all."""
+        while (left := self._seconds_left()) > 0:
+            if self._ended.wait(left):
+                return
         self.is_overdue = True
         self._cut()
+
+    def _seconds_left(self) -> float:
+        due = self._due
+        return due - time.monotonic() if due else self._timeout
 
     def _cut(self) -> None:
         with suppress(OSError):  # Beneath TLS, whose own shutdown waits for the other side.
@@ -91,7 +101,7 @@ class AmqpPublisher(Publisher):
 
     def close(self) -> None:
         if session := self._session:
-            with suppress(*_ERRORS), session.deadline(_GOODBYE_SECONDS):
+            with suppress(*_ERRORS), session.deadline():
                 session.connection.release()
             self._abandon()
 
@@ -109,8 +119,8 @@ class AmqpPublisher(Publisher):
         if self._session and not self._session.is_alive():
             self._abandon()
         try:
-            self._session = self._session or _Session(self._connect())
-            with self._session.deadline(self.timeout):
+            self._session = self._session or _Session(self._connect(), self.timeout)
+            with self._session.deadline():
                 yield self._session
         except _ERRORS as error:
             failure = self._explain(error)

@@ -11,11 +11,12 @@ DEBIAN_SERVER = Path("/usr/lib/rabbitmq/bin/rabbitmq-server")
 
 
 class RabbitMQ(LocalProcess):
-    def __init__(self, folder):
+    def __init__(self, folder, more_config=""):
         folder.mkdir(parents=True)
         self.port, mapper_port = free_port(), free_port()
         self.url = f"amqp://guest:guest@127.0.0.1:{self.port}//"
-        (folder / "rabbitmq.conf").write_text(f"listeners.tcp.1 = 127.0.0.1:{self.port}\n")
+        listener = f"listeners.tcp.1 = 127.0.0.1:{self.port}\n"
+        (folder / "rabbitmq.conf").write_text(listener + more_config)
         environment = os.environ | {
             "HOME": str(folder),
             "ERL_EPMD_PORT": str(mapper_port),
