@@ -1,4 +1,4 @@
-"""Which processes each of `postbell run`, `worker`, `beat`, `watch` and `flower` consists of."""
+"""Which processes each long-running command, such as `postbell run` or `worker`, consists of."""
 
 import logging
 import socket
@@ -7,10 +7,12 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
+from postbell.api.paths import sink_endpoints
 from postbell.broker import QUEUES, check_broker
-from postbell.config.model import Config, FlowerSettings
+from postbell.config.model import Config, FlowerSettings, ServerSettings
 from postbell.data_dir import DataDir, server_token
 from postbell.engine.current import node_of
+from postbell.engine.node import Node
 from postbell.errors import ConfigError, Unavailable
 from postbell.logs import set_up_logs
 from postbell.processes import allow_many_open_files
@@ -46,6 +48,8 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
             require_running(config, command)
         if command == "flower" or (command == "run" and config.flower):
             roles["flower"] = _flower_role(config)
+        if command in ("run", "api") and (api := _api_role(node, stack, asked=command == "api")):
+            roles["api"] = api
         if command != "flower":
             node.join()
             _require_broker()
@@ -97,16 +101,41 @@ def _run_beat() -> None:
     app.Beat(quiet=True).run()
 
 
+def _listen(key: str, address: FlowerSettings | ServerSettings) -> socket.socket:
+    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
+    try:
+        return socket.create_server((address.host, address.port), family=family)
+    except (OSError, TypeError) as error:  # The latter for a host that IDNA cannot encode.
+        raise ConfigError(f"{key}: cannot listen there; change its host or port. {error}") from None
+
+
+def _api_role(node: Node, stack: ExitStack, *, asked: bool) -> Callable[[], None] | None:
+    """None if the API cannot start and nothing asks for it, so that `run`s can share a machine."""
+    config = node.config
+    is_needed = any([asked, config.server.model_fields_set, sink_endpoints(config)])
+    try:
+        token = server_token(config, "the HTTP API")
+        # Held here, so that no other program takes the port while the child starts or restarts.
+        listener = stack.enter_context(_listen("server", config.server))
+    except ConfigError as error:
+        if is_needed:
+            raise
+        log.info("api.skipped %s", error)
+        return None
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+
+    def run() -> None:
+        from .api_server import run_api  # Only its own process pays for the import.
+
+        run_api(node, token, listener)
+
+    return run
+
+
 def _flower_role(config: Config) -> Callable[[], None]:
     address = config.flower or FlowerSettings.model_validate({})
     token = server_token(config, "Flower")
-    family = socket.AF_INET6 if ":" in address.host else socket.AF_INET
-    try:
-        socket.create_server((address.host, address.port), family=family).close()
-    except OSError as error:
-        raise ConfigError(
-            f"flower: cannot listen there; change its host or port. {error}"
-        ) from None
+    _listen("flower", address).close()
 
     def run() -> None:
         from .dashboard import run_flower  # Only its own process pays for the import.

@@ -8,6 +8,7 @@ import click
 from postbell.cli import (
     auth,
     check,
+    consume,
     dead,
     events,
     forget,
@@ -47,12 +48,14 @@ class _Postbell(click.Group):
         poll.poll,
         status.status,
         events.events,
+        events.tail,
         pending.pending_events,
         dead.dead,
         replay.replay,
         pause.pause,
         pause.resume,
         forget.forget,
+        *consume.COMMANDS,
         try_sink.try_sink,
     ],
 )

@@ -2,12 +2,12 @@
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from difflib import get_close_matches
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
+from postbell.api.names import require_name as require_name
 from postbell.errors import PostbellError
 from postbell.redaction import printable
 
@@ -25,13 +25,6 @@ def configured_store(config_path: Path) -> Iterator[tuple["NodeConfig", "Store"]
     config = load_node_config(config_path)
     with open_store(config) as store:
         yield config, store
-
-
-def require_name(kind: str, name: str, names: Collection[str]) -> None:
-    if name not in names:
-        similar = get_close_matches(name, names, n=1)
-        hint = f"Did you mean {similar[0]!r}?" if similar else "`postbell status` lists them."
-        raise PostbellError(f"There is no {kind} named {name!r}. {hint}")
 
 
 def kind_of(name: str, names: Mapping["Kind", Collection[str]]) -> "Kind":

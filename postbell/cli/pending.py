@@ -1,6 +1,5 @@
 """`postbell pending-events`."""
 
-from fnmatch import fnmatchcase
 from pathlib import Path
 
 import click
@@ -17,13 +16,15 @@ def pending_events(
     config_path: Path, as_json: bool, count: int, source: str | None, event_type: str
 ) -> None:
     """Show the events that coalescing rules still hold back."""
+    from postbell.api.operations import event_filter
     from postbell.store.groups import pending_groups
 
-    with configured_store(config_path) as (_, store):
+    with configured_store(config_path) as (config, store):
+        wanted = event_filter(config, store, source, event_type)
         groups = [
             group
             for group in pending_groups(store)
-            if source in (None, group["source"]) and fnmatchcase(group["event_type"], event_type)
+            if wanted.takes(group["source"], group["event_type"])
         ][:count]
     if as_json:
         print_json(groups)

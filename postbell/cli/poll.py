@@ -2,7 +2,6 @@
 
 import time
 from contextlib import closing
-from datetime import datetime
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +26,7 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
     """Enqueue a poll of SOURCE now."""
     from kombu.exceptions import OperationalError
 
+    from postbell.api.operations import require_pollable
     from postbell.broker import new_celery_app, send_wakeups
     from postbell.config.loader import load_node_config
     from postbell.store import jobs
@@ -41,7 +41,7 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
     with closing(Store(redis_url(config), partial(send_wakeups, app))) as store:
         vet_store(store)
         before = jobs.read_job(store, "source", source, "state", "turns", "events")
-        _refuse_if_stopped(store, source)
+        require_pollable(store, source)
         try:
             if before["state"]:
                 jobs.request_poll(store, source)
@@ -56,24 +56,9 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
     click.echo(f"Polled {source}: {events - int(before['events'] or 0)} new event(s).")
 
 
-def _refuse_if_stopped(store: "Store", source: str) -> None:
-    from postbell.store.jobs import read_job
-    from postbell.store.nodes import is_any_node_alive
-
-    job = read_job(store, "source", source, "state", "removed", "paused", "hold_until", "error")
-    if job["removed"] or (not job["state"] and is_any_node_alive(store)):
-        raise PostbellError(f"No running Postbell has {source!r} in its config; restart it.")
-    if job["paused"]:
-        raise PostbellError(f"{source} is paused; `postbell resume` ends that.")
-    if (until := int(job["hold_until"] or 0) / 1000) > time.time():
-        raise PostbellError(
-            f"{source} was told to wait until {datetime.fromtimestamp(until):%Y-%m-%d %H:%M:%S}. "
-            f"{job['error'] or ''}"
-        )
-
-
 def _wait_for_poll(store: "Store", source: str, turns_before: int) -> int:
     """Returns the source's event count once a poll that began after the request has ended."""
+    from postbell.api.operations import require_pollable
     from postbell.store.jobs import read_job
     from postbell.store.nodes import is_any_node_alive
 
@@ -84,7 +69,7 @@ def _wait_for_poll(store: "Store", source: str, turns_before: int) -> int:
             if job["state"] != "ok":
                 raise PostbellError(f"{source} is {job['state']}: {job['error']}")
             return int(job["events"] or 0)
-        _refuse_if_stopped(store, source)
+        require_pollable(store, source)
         if time.monotonic() - started > _START_UP_SECONDS and not is_any_node_alive(store):
             raise PostbellError("No worker is running; the poll stays enqueued.")
         time.sleep(0.02)

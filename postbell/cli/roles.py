@@ -53,5 +53,6 @@ COMMANDS = [
     worker,
     _role("beat", "Run the scheduler that sends due polls to the workers."),
     _role("watch", "Hold push connections, such as IMAP IDLE, and enqueue polls."),
+    _role("api", "Serve the HTTP API, and the pull and SSE sinks."),
     _role("flower", "Run Celery's dashboard, behind the server token."),
 ]

@@ -50,3 +50,6 @@ TAILS = "postbell:tails:"  # sink; hash: entity -> its newest ref
 FLOWS = "postbell:flows:"  # sink; hash: flow -> its highest rank
 TYPES = "postbell:types:"  # sink; hash: event type -> how many are in its backlog
 FAILURES = "postbell:failures:"  # sink; hash: ref -> Failure
+
+BATCHES = "postbell:batches:"  # sink; hash: pulled batch -> its unconfirmed refs, as JSON
+BATCH_TIMES = "postbell:batch-times:"  # sink; zset: batch -> its last use, or the end of its lease

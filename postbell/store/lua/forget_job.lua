@@ -5,7 +5,7 @@ local kind, name = args.kind, args.name
 local job = job_key(kind, name)
 if not call('HGET', job, 'removed') then return end
 if kind == 'sink' then
-  call('UNLINK', K.FLOWS .. name, K.TYPES .. name)
+  call('UNLINK', K.FLOWS .. name, K.TYPES .. name, K.BATCHES .. name, K.BATCH_TIMES .. name)
 else
   for _, field in ipairs(call('HKEYS', job)) do
     local account = string.match(field, '^cursor:(.*)')

@@ -1,0 +1,89 @@
+"""What every request passes before it is routed: the token, then the limit on its size."""
+
+import base64
+import hmac
+from collections.abc import Mapping
+from urllib.parse import quote
+
+from starlette.datastructures import Headers
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from postbell.api.paths import Endpoint
+
+MOST_BODY_BYTES = 1_000_000
+_DOCS = ("/docs", "/openapi.json")
+
+
+def _given_token(headers: Headers, path: str) -> bytes:
+    scheme, _, credentials = headers.get("authorization", "").partition(" ")
+    if scheme.lower() == "bearer":
+        return credentials.strip().encode()
+    # A browser adds a password by itself, also to requests that another site makes it send.
+    # So a password opens only the docs, which change nothing and hold no event.
+    if scheme.lower() != "basic" or path not in _DOCS:
+        return b""
+    try:
+        return base64.b64decode(credentials).partition(b":")[2]
+    except ValueError:
+        return b""
+
+
+def _unauthorized(path: str) -> Response:
+    if path in _DOCS:
+        challenge, fix = 'Basic realm="Postbell"', "Give the server token as the password."
+    else:
+        challenge, fix = "Bearer", "Send the token as `Authorization: Bearer TOKEN`."
+    return JSONResponse({"detail": fix}, 401, {"WWW-Authenticate": challenge})
+
+
+async def _read_body(request: Request) -> bytes | None:
+    """None if it is too large."""
+    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
+        return None
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > MOST_BODY_BYTES:
+            return None
+    return bytes(body)
+
+
+class Guard:
+    def __init__(
+        self, app: ASGIApp, token: str, endpoints: Mapping[tuple[str, str], Endpoint]
+    ) -> None:
+        self._app = app
+        self._token = token
+        self._endpoints = endpoints
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        request, path = Request(scope, receive), scope["path"]
+        endpoint = self._endpoints.get((request.method, path))
+        if path != "/healthcheck" and not self._opens(
+            _given_token(request.headers, path), endpoint
+        ):
+            return await _unauthorized(path)(scope, receive, send)
+        try:
+            body = await _read_body(request)
+        except ClientDisconnect:
+            return None
+        if body is None:
+            detail = f"The request's body is larger than {MOST_BODY_BYTES} bytes."
+            return await JSONResponse({"detail": detail}, 413)(scope, receive, send)
+        if endpoint:
+            # Sinks' routes are percent-encoded, or braces in a name would make a parameter.
+            scope = {**scope, "path": quote(path)}
+        unread: list[Message] = [{"type": "http.request", "body": body}]
+
+        async def receive_again() -> Message:
+            return unread.pop() if unread else await receive()
+
+        return await self._app(scope, receive_again, send)
+
+    def _opens(self, given: bytes, endpoint: Endpoint | None) -> bool:
+        tokens = [self._token]
+        if endpoint and endpoint.settings.token:
+            tokens.append(endpoint.settings.token.get_secret_value())
+        return any(hmac.compare_digest(given, token.encode()) for token in tokens)

@@ -1,0 +1,70 @@
+"""Where the API serves each pull and SSE sink. Start-up checks this without loading FastAPI."""
+
+import re
+from typing import Literal, NamedTuple
+
+from postbell.config.model import Config
+from postbell.errors import ConfigError
+from postbell.sinks.http_pull import HttpPullSettings
+from postbell.sinks.sse import SseSettings
+
+POSITION_HEADER = "Postbell-Last-Event-ID"
+"""Tells a stream's client where to resume, should it be cut off before its first event."""
+OWN_PATHS = re.compile(
+    r"/(healthcheck|docs|openapi\.json|status|events|dead|dead/retry|dead/drop)?"
+    r"|/sources/.*/(poll|pause|resume)|/sinks/.*/(replay|pause|resume)"
+)
+
+
+class Endpoint(NamedTuple):
+    sink: str
+    settings: HttpPullSettings | SseSettings
+    action: Literal["fetch", "confirm", "stream", "redirect"]
+    path: str
+    """Not percent-encoded."""
+
+    @property
+    def method(self) -> str:
+        return "POST" if self.action == "confirm" else "GET"
+
+
+def sink_endpoints(config: Config) -> dict[tuple[str, str], Endpoint]:
+    """By method and path. Raises `ConfigError` for a sink that no request could reach."""
+    found: dict[tuple[str, str], Endpoint] = {}
+    for name, settings in config.sinks.items():
+        for endpoint in _endpoints_of(name, settings):
+            owner = found.setdefault((endpoint.method, endpoint.path), endpoint).sink
+            if OWN_PATHS.fullmatch(endpoint.path):
+                fault = "belongs to the API"
+            elif owner != name:
+                fault = f"is also that of sink {owner!r}"
+            elif {".", ".."} & set(endpoint.path.split("/")):
+                fault = "has a part that is only dots, which clients remove"
+            else:
+                continue
+            raise ConfigError(
+                f"sinks.{name}: its URL {endpoint.path} {fault}; change its name or its `path`."
+            )
+    for stream in list(found.values()):
+        bare = f"/{stream.sink}"
+        if (
+            stream.action == "stream"
+            and stream.path == f"{bare}/"
+            and not OWN_PATHS.fullmatch(bare)
+        ):
+            found.setdefault(("GET", bare), stream._replace(action="redirect", path=bare))
+    return found
+
+
+def _endpoints_of(name: str, settings: object) -> list[Endpoint]:
+    def below(path: str) -> str:
+        return f"/{name}/{path.lstrip('/')}"
+
+    if isinstance(settings, HttpPullSettings):
+        return [
+            Endpoint(name, settings, "fetch", below(settings.path.extract)),
+            Endpoint(name, settings, "confirm", below(settings.path.mark_processed)),
+        ]
+    if isinstance(settings, SseSettings):
+        return [Endpoint(name, settings, "stream", below(settings.path))]
+    return []
