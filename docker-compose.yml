@@ -46,6 +46,12 @@ services:
     <<: *postbell
     command: [watch]
 
+  api:
+    <<: *postbell
+    command: [api]
+    ports:
+      - "127.0.0.1:8000:8000"
+
   flower:
     <<: *postbell
     command: [flower]

@@ -3,9 +3,11 @@
 redis: redis://redis:6379/0
 secret_key: ${POSTBELL_KEY}
 server:
+  host: 0.0.0.0 # inside its container; the port is published on the host's loopback only
+  port: 8000
   token: ${POSTBELL_TOKEN}
 flower:
-  host: 0.0.0.0 # inside its container; the port is published on the host's loopback only
+  host: 0.0.0.0 # likewise
   port: 5555
 
 sources:

@@ -105,7 +105,7 @@ def _streaming(feed: Feed, sink: str, settings: SseSettings) -> Handler:
 
 def _redirecting(sink: str) -> Handler:
     def redirect(request: Request) -> Response:
-        query = request.url.query
+        query = request.scope["query_string"].decode("latin-1")
         # Encoded whole, since a name that starts with a slash would read as a host.
         return RedirectResponse(f"/{quote(sink, safe='')}/" + f"?{query}" * bool(query))
 

@@ -1,0 +1,131 @@
+import base64
+import re
+from urllib.parse import quote
+
+import pytest
+import yaml
+
+from postbell.api.paths import OWN_PATHS, sink_endpoints
+from postbell.config.loader import load_config
+from postbell.errors import ConfigError
+from tests.api.rig import TOKEN
+from tests.engine.rig import event
+
+
+def test_only_the_health_check_is_open_and_a_sinks_token_opens_only_its_urls(serve):
+    api = serve({"http_pull": {"token": "for-pull"}, "sse": {"token": "for-sse"}})
+    routes = [
+        (method.upper(), path.replace("{name}", "in"))
+        for path, methods in api.get("/openapi.json")["paths"].items()
+        for method in methods
+    ]
+    routes += [("GET", path) for path in ["/", "/docs", "/openapi.json", "/nope", "/http_pull/x"]]
+
+    def opened_by(token):
+        return {path for method, path in routes if api.code(method, path, token=token) != 401}
+
+    assert opened_by(None) == opened_by("é") == opened_by(TOKEN[:-1]) == {"/healthcheck"}
+    pull_paths = {"/http_pull/extract", "/http_pull/mark-processed"}
+    assert opened_by("for-pull") == {"/healthcheck", *pull_paths}
+    assert opened_by("for-sse") == {"/healthcheck", "/sse/"}
+    assert opened_by(TOKEN) == {path for _, path in routes}
+    with api.open("GET", "/status", headers={"Origin": "https://example.org"}) as response:
+        assert "Access-Control-Allow-Origin" not in response.headers
+
+
+def test_a_browsers_password_opens_only_the_docs(serve):
+    api = serve({"http_pull": {}})
+    password = {"Authorization": "Basic " + base64.b64encode(f":{TOKEN}".encode()).decode()}
+    requests = ["GET /docs", "GET /openapi.json", "GET /http_pull/extract", "POST /sources/in/poll"]
+    assert [api.code(*it.split(), headers=password) for it in requests] == [200, 200, 401, 401]
+
+
+def test_bad_requests_are_refused_with_4xx(serve):
+    api = serve({"http_pull": {}, "sse": {}})
+    replay = "POST /sinks/http_pull/replay"
+    for request, body, status in [
+        ("POST /dead/drop", b" " * 1_000_001, 413),
+        ("POST /dead/drop", iter([b" " * 100_000] * 11), 413),
+        ("POST /dead/drop", b"[" * 100_000, 400),
+        ("POST /dead/drop", b'{"ids": [NaN], "sink": "\\ud800", "\\ud800": 1}', 422),
+        ("POST /dead/drop", {}, 422),
+        ("POST /dead/drop", {"ids": [7]}, 404),
+        ("POST /dead/drop", {"all": True, "sink": ""}, 404),
+        (replay, {}, 422),
+        (replay, {"since": "soon"}, 422),
+        (replay, {"first_id": 5, "last_id": 4}, 422),
+        (replay, {"source": "nope"}, 404),
+        (replay, {"from_sink": "sse"}, 409),
+        ("POST /sinks/sse/replay", {"all": True}, 409),
+        ("POST /sources/%00%ff/pause", None, 404),
+        ("GET /events?limit=0", None, 422),
+        (f"GET /events?before={10**30}", None, 422),
+        ("GET /events?source=nope", None, 404),
+        ("GET /http_pull/extract?batch_size=0", None, 422),
+        ("POST /http_pull/mark-processed", None, 422),
+        ("POST /http_pull/mark-processed?batch_id=x", None, 422),
+        (f"POST /http_pull/mark-processed?batch_id=-{10**30}", None, 404),
+    ]:
+        assert api.code(*request.split(), body) == status, request
+    api.get("/sse/", headers={"Last-Event-ID": "x"}, status=422)
+
+
+def test_any_name_works_in_a_url(serve):
+    name = "a b/{c}?%41é"
+    api = serve({name: {"type": "http_pull"}, "events": {"type": "sse"}, "sse": {}}, sources=[name])
+    api.add(event("a"), source=name)
+    assert len(api.get(f"/{quote(name)}/extract")["events"]) == 1
+    path = f"/sources/{quote(name, safe='')}"
+    api.post(f"{path}/pause")
+    assert "is paused" in api.post(f"{path}/poll", status=409)["detail"]
+    api.post(f"{path}/resume")
+    api.add(source=name)
+    api.wakeups.clear()
+    api.post(f"{path}/poll", status=202)
+    assert api.wakeups == [["poll", name]]
+    with api.stream("/events/", after=0) as frames:
+        assert int(next(frames)["id"]) == api.get("/events")["events"][0]["id"]
+    with api.open("GET", "/sse?event_type=a") as response:
+        assert (response.status, response.headers["Location"]) == (307, "/sse/?event_type=a")
+
+
+@pytest.mark.parametrize(
+    ("sinks", "fault"),
+    [
+        ({"dead": {"type": "http_pull", "path": {"mark_processed": "drop"}}}, "belongs to the API"),
+        ({"a": {"type": "sse", "path": "b/"}, "a/b": {"type": "sse"}}, "that of sink 'a'"),
+        ({"..": {"type": "sse"}}, "only dots"),
+    ],
+)
+def test_a_sink_that_no_request_could_reach_is_refused(tmp_path, sinks, fault):
+    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"sinks": sinks}))
+    with pytest.raises(ConfigError, match=re.escape(fault)):
+        sink_endpoints(load_config(tmp_path / "config.yaml"))
+
+
+def test_start_up_knows_every_path_of_the_api(serve):
+    paths = serve({}).get("/openapi.json")["paths"]
+    assert "/status" in paths
+    assert [path for path in paths if not OWN_PATHS.fullmatch(path)] == []
+
+
+def test_events_come_in_pages(serve):
+    api = serve({"sse": {}})
+    api.add(*(event(n, event_type=f"kind.{n % 2}") for n in range(7)))
+    first = api.get("/events?limit=2&event_type=*.0&source=in")
+    second = api.get(f"/events?limit=2&event_type=*.0&before={first['next']}")
+    assert [it["id"] for it in first["events"] + second["events"]] == [7, 5, 3, 1]
+    assert second["next"] is None
+    assert api.get("/events?before=1") == {"events": [], "next": None}
+
+
+def test_dead_letters_are_listed_retried_and_dropped(serve):
+    api = serve({name: {"type": "http_pull", "when": "abs(data)"} for name in "ab"})
+    api.add(*map(event, range(3)))
+    page = api.get("/dead?limit=1")
+    assert [(it["id"], it["sink"]) for it in page["dead"]] == [(1, "a"), (1, "b")]
+    assert [it["id"] for it in api.get(f"/dead?sink=a&after={page['next']}")["dead"]] == [2, 3]
+    assert api.post("/dead/retry", {"ids": [2], "sink": "a"}) == {"queued": 1}
+    assert api.post("/dead/drop", {"all": True}) == {"dropped": 5}
+    assert [it["meta"] for it in api.get("/a/extract")["events"]] == [{"retried": True}]
+    assert api.get("/dead") == {"dead": [], "next": None}
