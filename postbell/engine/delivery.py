@@ -114,13 +114,14 @@ class DeliveryTurn:
         while self._may_start():
             waiting = self.window.backlog - self.events_in_flight - len(self.results)
             is_batched = waiting >= self.sink.batch_threshold and not self.probing
-            taken = self.lineup.take(
-                self.sink.batch_size if is_batched else 1, self.window.failures
-            )
+            taken = self.lineup.take(self.sink.batch_size if is_batched else 1, self._is_alone)
             if not self.node.leases.is_valid(self.lease):
                 raise LeaseLost("The lease ran out, so nothing more is sent.")
             self._start(taken)
         return bool(self.in_flight)
+
+    def _is_alone(self, ref: Ref) -> bool:
+        return ref.text in self.window.failures or ref.event_number in self.health.singles
 
     def _start(self, taken: list[tuple[Ref, Delivery]]) -> None:
         refs = [ref for ref, _ in taken]
@@ -166,6 +167,7 @@ class DeliveryTurn:
         sent = self.in_flight.pop(batch[0])
         self.events_in_flight -= len(sent.refs)
         self.bytes_in_flight -= sent.size
+        self.health.singles.discard(batch[0].id)
         if error is None:
             self.health.succeeded(sent.attempt, time.time())
             self.delivered += len(batch)
@@ -175,8 +177,10 @@ class DeliveryTurn:
         failure = self.health.failed(sent.attempt, error, text, time.time(), self.sink.settings)
         if self.health.told_to_wait:
             self.probing = False
-        if len(batch) > 1 and failure.fate == "dead":
-            failure.fate = "holding"  # Which event is at fault shows when each is sent alone.
+        if len(batch) > 1:
+            kept = sorted(self.health.singles)[-MAX_IN_FLIGHT:]
+            self.health.singles = {*kept, *(delivery.id for delivery in batch)}
+            failure.fate = "holding" if failure.fate == "dead" else failure.fate
         # The store ignores the results of events that are chained behind a failed one.
         self._record(sent.refs, [result or failure for result in sent.results])
 

@@ -48,6 +48,8 @@ class Health(msgspec.Struct):
     """When a suspect is next tried without proof that the receiver works."""
     failing_since: float = 0
     downtime: float = 0
+    singles: set[int] = set()
+    """The ids in the latest batches that failed. Each goes alone, to show which is at fault."""
 
     @property
     def is_down(self) -> bool:

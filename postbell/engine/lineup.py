@@ -1,7 +1,7 @@
 """The order in which the listed events of one sink may start."""
 
 from collections import deque
-from collections.abc import Collection, Container, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from itertools import islice
 
 from postbell.events import Delivery
@@ -39,14 +39,16 @@ class Lineup:
         if self._loaded:
             self._loaded = {text: self._loaded[text] for text in waiting if text in self._loaded}
 
-    def take(self, most: int, alone: Container[str]) -> list[tuple[Ref, Delivery]]:
-        """The next batch. A ref in `alone` shares it with no other."""
+    def take(self, most: int, is_alone: Callable[[Ref], bool]) -> list[tuple[Ref, Delivery]]:
+        """The next batch. A ref that `is_alone` shares it with no other."""
         batch: list[tuple[Ref, Delivery]] = []
         size, lane = 0, deque[Ref]()
         while (lane or self._free) and len(batch) < most and size < MAX_BATCH_BYTES:
             ref = (lane or self._free[0])[0]
-            if batch and (ref.text in alone or batch[0][0].text in alone):
-                break
+            if most > 1 and is_alone(ref):
+                if batch:
+                    break
+                most = 1
             if ref.text not in self._loaded:
                 self._load(lane)
             lane = lane or self._free.popleft()

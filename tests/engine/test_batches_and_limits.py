@@ -38,6 +38,15 @@ def test_a_bad_event_is_singled_out_of_its_batch(rig, position):
     assert counts(rig) == (0, 49, 1)
 
 
+def test_the_events_before_a_bad_one_of_their_entity_need_only_one_more_turn(rig):
+    rig.sinks["out"].batch_size = 50
+    fail(rig, {"40"}, REFUSED)
+    rig.add(*(event(n, "one") for n in range(50)))
+    for _ in range(2):
+        rig.drain_later(2)
+    assert counts(rig) == (10, 40, 0)
+
+
 @pytest.mark.parametrize("concurrency", [1, 16])
 @pytest.mark.parametrize("batch_size", [1, 10])
 def test_what_a_sink_cannot_prepare_is_dead_at_once(rig, concurrency, batch_size):
