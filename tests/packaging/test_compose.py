@@ -11,6 +11,7 @@ from pathlib import Path
 import pytest
 import yaml
 
+from tests.api.rig import Client
 from tests.servers.deployment import POSTBELL, WEBHOOK_SECRET
 from tests.servers.receiver import Receiver
 from tests.servers.support import free_port, is_listening, make_mail, running, wait_until
@@ -50,10 +51,11 @@ def test_compose_accepts_the_file_and_passes_on_dot_env(tmp_path):
     assert worker["environment"]["IMAP_HOST"] == "imap.example.org"
 
 
-def test_only_flower_is_published_and_only_on_loopback():
-    port = mounted_config(SERVICES["flower"])["flower"]["port"]
+def test_only_flower_and_the_api_are_published_and_only_on_loopback():
+    config = mounted_config(SERVICES["flower"])
+    ports = {"flower": config["flower"]["port"], "api": config["server"]["port"]}
     published = {name: service["ports"] for name, service in SERVICES.items() if "ports" in service}
-    assert published == {"flower": [f"127.0.0.1:{port}:{port}"]}
+    assert published == {name: [f"127.0.0.1:{port}:{port}"] for name, port in ports.items()}
 
 
 def test_its_commands_deliver_mail_as_plain_processes(dovecot, user, tmp_path):
@@ -78,6 +80,7 @@ def test_its_commands_deliver_mail_as_plain_processes(dovecot, user, tmp_path):
         config = mounted_config(SERVICES["worker"])
         config["redis"] = config["redis"].replace("redis:6379", f"127.0.0.1:{redis_port}")
         config["flower"] = {"host": "127.0.0.1", "port": flower_port}
+        config["server"] |= {"host": "127.0.0.1", "port": free_port()}
         config["sources"]["mail"] |= {"port": dovecot.tls_port, "ca_file": dovecot.ca_file}
         (tmp_path / "config.yaml").write_text(yaml.safe_dump(config))
 
@@ -99,4 +102,6 @@ def test_its_commands_deliver_mail_as_plain_processes(dovecot, user, tmp_path):
         assert flower_status(flower_port, None) == 401
         assert flower_status(flower_port, "a-wrong-token") == 401
         assert flower_status(flower_port, TOKEN) == 200
+        wait_until(lambda: is_listening(config["server"]["port"]))
+        assert Client(config["server"]["port"]).get("/status", token=TOKEN)["running"]
         assert [role.poll() for role in roles] == [None] * len(roles)

@@ -27,7 +27,7 @@ TOKEN = "a-token-for-this-test"
 def fleet(postbell, outside_redis, dovecot, user, receiver):
     postbell.configure(
         redis=outside_redis.url,
-        server={"token": TOKEN},
+        server={"token": TOKEN, "port": free_port()},
         flower={"port": free_port()},
         sources={"mail": imap_source(dovecot, user, freq="1h", idle=False, batch_size=2)},
         sinks={"app": webhook_sink(receiver)},
@@ -111,7 +111,7 @@ def test_flower_needs_the_token_and_shows_no_secret(
             sinks={"app": webhook_sink(receiver)},
         )
         assert "server.token" in postbell.call("run", exit_code=1)
-        postbell.configure(server={"token": TOKEN})
+        postbell.configure(server={"token": TOKEN, "port": free_port()})
         run = postbell.start("run")
         port = postbell.config["flower"]["port"]
         wait_until(lambda: is_listening(port))
@@ -190,6 +190,8 @@ def test_two_runs_share_a_redis_and_outlive_its_restart(
     del fleet.config["flower"]
     fleet.configure(sources={"mail": imap_source(dovecot, user, freq="200ms")})
     dovecot.deliver(user, numbered_mail(200))
+    del fleet.config["server"]
+    fleet.configure()
     runs = [fleet.start("run") for _ in range(2)]
     fleet.wait_for("sink", "app", delivered=200)
     outside_redis.kill()
