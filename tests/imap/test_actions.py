@@ -6,6 +6,7 @@ from pydantic import ValidationError
 from postbell.errors import Unavailable
 from tests.imap.receipt_rig import ReceiptRig
 from tests.imap.rig import mail, mails, numbered
+from tests.servers.scripted_imap import Exchange
 from tests.servers.support import make_mail
 
 WRITES = r"^(SELECT|CREATE|CLOSE|EXPUNGE|UID (STORE|COPY|MOVE|EXPUNGE))"
@@ -306,3 +307,20 @@ def test_mail_is_read_between_two_turns_of_actions(rig, server):
     rig.turn(crash_if=lambda page: len(rig.accepted) < 600)
     rig.turn(crash_if=lambda page: page.receipts_done)
     assert (rig.subjects[-1], len(rig.accepted)) == ("new", 350)
+
+
+def test_mail_that_drops_the_connection_holds_up_no_other_action(rig, server):
+    rig.settings["after_delivery"] = DELETE
+    server.inbox.add(*mails(*"abcd"))
+    rig.deliver()
+    server.on("FETCH", Exchange.drop, uid=2)
+    rig.turn()
+    assert server.inbox.contents == mails("b")
+
+
+def test_mail_is_confirmed_in_batches_of_batch_size(rig, server):
+    rig.settings |= {"after_delivery": DELETE, "batch_size": 2}
+    server.inbox.add(*mails(*"abcde"))
+    rig.deliver_and_act()
+    assert server.inbox.contents == []
+    assert server.count(r"FETCH \d+,\d+,.*BODY") == 0

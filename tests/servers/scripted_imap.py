@@ -268,7 +268,7 @@ class Exchange(socketserver.StreamRequestHandler):
         return uids, b"TAG OK done\r\n"
 
     def _search(self, arguments):
-        plain = re.fullmatch(r"UID ([\d:,*]+)", arguments)
+        plain = re.fullmatch(r"UID ([\d:,*]+)", "UID 1:*" if arguments == "ALL" else arguments)
         if not plain or any(int(a) > int(b) for a, b in re.findall(r"(\d+):(\d+)", arguments)):
             return b"TAG BAD Only plain ascending ranges\r\n"
         uids, done = self._limited(plain[1])

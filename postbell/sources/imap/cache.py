@@ -10,10 +10,12 @@ from time import monotonic
 from postbell.sources.imap.connection import Connection
 
 _MOST_CONNECTIONS = 10_000
+_PER_KEY = 3
+"""Sources on one account are polled at the same moment, and each would otherwise log in."""
 
 
 class ConnectionCache:
-    """At most one idle connection for each key. Whoever takes one owns it."""
+    """A few idle connections for each key. Whoever takes one owns it."""
 
     def __init__(self, capacity: int | None = None, max_idle: float = 330) -> None:
         self._capacity = capacity
@@ -24,15 +26,18 @@ class ConnectionCache:
     def take(self, key: Hashable) -> Connection | None:
         self.close_idle(self._max_idle)
         with self._lock:
-            entry = self._idle.pop(key, None)
-        return entry[0] if entry else None
+            for slot in range(_PER_KEY):
+                if entry := self._idle.pop((key, slot), None):
+                    return entry[0]
+        return None
 
     def put(self, key: Hashable, connection: Connection) -> None:
         # Accounts are polled in a cycle, so evicting the oldest would evict the next one needed.
         with self._lock:
-            if key not in self._idle and len(self._idle) < self._room():
-                self._idle[key] = connection, monotonic()
-                return
+            for slot in range(_PER_KEY):
+                if (key, slot) not in self._idle and len(self._idle) < self._room():
+                    self._idle[key, slot] = connection, monotonic()
+                    return
         connection.close()
 
     def close_idle(self, seconds: float = 0) -> None:

@@ -18,6 +18,7 @@ from imapclient import IMAPClient
 from postbell.sources.imap.errors import (
     ConnectionLost,
     Garbled,
+    NotUnderstood,
     Oversized,
     Refused,
     raise_if_account_limited,
@@ -98,7 +99,8 @@ class Connection:
         self.completion = self.printable(line[len(tag) :])
         if not self.completion.upper().startswith("OK"):
             raise_if_account_limited(self.transport.host, self.completion)
-            raise Refused(f'{self.transport.host} said "{self.completion}".')
+            refusal = NotUnderstood if self.completion.upper().startswith("BAD") else Refused
+            raise refusal(f'{self.transport.host} said "{self.completion}".')
 
     def printable(self, said: bytes | str) -> str:
         """The server's words, fit for an error: some servers echo the command they refuse."""

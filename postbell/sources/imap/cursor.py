@@ -8,6 +8,7 @@ from msgspec import Struct
 _MOST_GAPS = 20
 _GAP_REACH = 1000
 _GAP_SECONDS = 900
+_EAGER_SECONDS = 600
 _LONGEST_BACKOFF = 6 * 3600
 _NOTICE_SECONDS = 24 * 3600
 
@@ -24,7 +25,10 @@ class Anchor(Struct, omit_defaults=True):
 
 class Retry(Struct, omit_defaults=True):
     attempts: int = 0
+    since: int = 0
     due: float = 0
+    has_size: bool = False
+    """Otherwise the server is not asked for it again: that may be what hangs or drops."""
     reported: str | None = None
     """The reason given in `imap.message_failed`, once that is sent."""
 
@@ -80,6 +84,8 @@ class MailboxCursor(Struct, omit_defaults=True):
     done: int = 0
     total: int = 0
     retries: dict[int, Retry] = {}
+    outage_since: int | None = None
+    """Since when no mail at all could be downloaded."""
     gaps: list[Gap] = []
     anchor: Anchor | None = None
     uid_next: int | None = None
@@ -118,10 +124,13 @@ class MailboxCursor(Struct, omit_defaults=True):
             self._watch_gap(uid, uid)
 
     def mark_failed(self, uid: int, seconds_lost: float) -> Retry:
-        """Back off the further, the longer the attempt kept other mail waiting."""
-        retry = self.retries.setdefault(uid, Retry())
+        """Wait a share of the failure's age, and longer than the try kept other mail waiting."""
+        retry = self.retries.setdefault(uid, Retry(since=int(time())))
         retry.attempts += 1
-        backoff = max(seconds_lost, 1) * 2 ** min(retry.attempts, 20)
+        age = time() - retry.since
+        backoff = max(
+            age if age > _EAGER_SECONDS else age / 4, 2 * retry.attempts, 2 * seconds_lost
+        )
         retry.due = time() + min(backoff, _LONGEST_BACKOFF)
         return retry
 

@@ -3,6 +3,7 @@
 import random
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from time import monotonic
@@ -11,7 +12,8 @@ from postbell.sources.imap.errors import (
     CommandFailed,
     ConnectionLost,
     Garbled,
-    MailboxFailed,
+    NotUnderstood,
+    Outage,
     Oversized,
     Refused,
     TimedOut,
@@ -26,7 +28,6 @@ _MOST_PARTS = 10_000
 _ASSUMED_SIZE = 64 * 2**10
 MOST_UIDS = 500
 """Keeps a command under the 8,192 bytes that every server takes (RFC 7162, section 4)."""
-_FACTS = "FLAGS INTERNALDATE RFC822.SIZE"
 _REPLY_IN_BODY = re.compile(rb"\* +\d+ +FETCH", re.I)
 _STAND_IN = b"Subject: Retrieval using the IMAP4 protocol failed"
 
@@ -47,8 +48,8 @@ class Failure:
     uid: int
     reason: str
     seconds_lost: float = 0
-    maybe_late: bool = False
-    """The server had nothing to give yet, which often mends itself within moments."""
+    may_pass: bool = False
+    """Such a failure often mends itself within moments, as when a mail is listed early."""
 
 
 @dataclass(slots=True)
@@ -112,22 +113,32 @@ class Downloader:
 
     def alone(self, uid: int) -> Outcome:
         """Try one mail twice. Between the tries, make sure that the server serves others."""
-        started = monotonic()
+        session, started = self._session, monotonic()
         try:
             return self._download(uid, _PART if self._is_large(uid) else None)
         except CommandFailed as error:
             first_error = error
-        if not self._session.search([(uid, uid)]):
+        if not session.search([(uid, uid)]):
             return Gone(uid)
         maybe_outage = isinstance(first_error, (ConnectionLost, Refused))
-        outage = maybe_outage and self._others_fail_too(uid, first_error)
+        outage = self._others_fail_too(uid) if maybe_outage else False
+        facts = session.facts
+        if isinstance(first_error, NotUnderstood):
+            session.facts = [fact for fact in facts if session.understands(fact, uid)]
         part = {TimedOut: _SMALL_PART, Oversized: _PART}.get(type(first_error))
         try:
             return self._download(uid, part)
         except CommandFailed as error:
+            session.facts = facts
             if outage:
-                raise MailboxFailed(f"No mail can be downloaded for now. {error}") from error
-            return Failure(uid, str(error), monotonic() - started, isinstance(error, _NoBody))
+                raise Outage(f"No mail can be downloaded for now. {error}") from error
+            cause = first_error if isinstance(error, NotUnderstood) else error
+            unwitnessed_drop = outage is None and type(cause) is ConnectionLost
+            may_pass = unwitnessed_drop or isinstance(cause, _NoBody)
+            return Failure(uid, str(cause), monotonic() - started, may_pass)
+
+    def _with_facts(self, item: str) -> str:
+        return " ".join([*self._session.facts, item])
 
     def _size(self, uid: int) -> int:
         listed = self._listed.get(uid)
@@ -153,7 +164,7 @@ class Downloader:
 
     def _start(self, batch: list[int]) -> None:
         if not self._is_large(batch[0]):
-            self._session.start_fetch(batch, f"{_FACTS} BODY.PEEK[]")
+            self._session.start_fetch(batch, self._with_facts("BODY.PEEK[]"))
 
     def _finish(self, batch: list[int]) -> dict[int, Mail]:
         """The mails of the batch that are beyond doubt."""
@@ -170,9 +181,13 @@ class Downloader:
             if fetched and (raw := self._whole_body(uid, fetched)) and len(raw) <= self._max_size:
                 mails[uid] = self._mail(uid, fetched, raw)
         if failed or len(mails) < len(batch):
-            # A body announced too long can swallow the next reply and still end in the right place.
-            return {uid: mail for uid, mail in mails.items() if not _REPLY_IN_BODY.search(mail.raw)}
+            return {uid: mail for uid, mail in mails.items() if not self._may_be_mixed_up(mail)}
         return mails
+
+    def _may_be_mixed_up(self, mail: Mail) -> bool:
+        """Whether it could hold a missing reply, by a wrong UID or a length that overreaches."""
+        other_size = mail.uid in self._listed and self._size(mail.uid) != mail.size
+        return other_size or bool(_REPLY_IN_BODY.search(mail.raw))
 
     def _whole_body(self, uid: int, fetched: Fetched) -> bytes | None:
         raw = fetched.body
@@ -191,7 +206,7 @@ class Downloader:
         if part:
             fetched = self._in_parts(uid, part)
         else:
-            fetched = self._fetch(uid, f"{_FACTS} BODY.PEEK[]", 2 * self._size(uid))
+            fetched = self._fetch(uid, self._with_facts("BODY.PEEK[]"), 2 * self._size(uid))
         raw = self._whole_body(uid, fetched)
         if raw is None:
             raise _NoBody("The server lists this mail but does not give its content.")
@@ -201,7 +216,7 @@ class Downloader:
 
     def _in_parts(self, uid: int, part: int) -> Fetched:
         """Stops soon after `max_message_size`."""
-        first = self._fetch(uid, f"{_FACTS} BODY.PEEK[]<0.{part}>", self._max_size)
+        first = self._fetch(uid, self._with_facts(f"BODY.PEEK[]<0.{part}>"), self._max_size)
         if not first.body or first.origin or len(first.body) > part:
             return first
         parts, total = [first.body], len(first.body)
@@ -225,7 +240,7 @@ class Downloader:
             return False
 
     def _headers_only(self, uid: int) -> Mail:
-        fetched = self._fetch(uid, f"{_FACTS} BODY.PEEK[HEADER]")
+        fetched = self._fetch(uid, self._with_facts("BODY.PEEK[HEADER]"))
         if not fetched.header:
             raise _NoBody("The server lists this mail but does not give its headers.")
         why = f"The mail is larger than max_message_size ({self._max_size:,} bytes)."
@@ -244,24 +259,30 @@ class Downloader:
             return fetched
         raise _NoBody("The server lists this mail but does not give its content.")
 
-    def _others_fail_too(self, uid: int, error: CommandFailed) -> bool:
+    def _others_fail_too(self, uid: int) -> bool | None:
+        """None if there is no other mail to tell."""
         others = [other for other in self._witnesses if other != uid]
         # Some are random, so that no pattern of bad mail passes for an outage at every poll.
         chosen = [*others[-1:], *random.sample(others, min(len(others), 2)), *others[:1]]
-        # A lost connection needs a witness against the mail; a refusal is the server's own word.
-        outage = isinstance(error, ConnectionLost) and bool(self._witnesses)
+        outage = None
         until = monotonic() + 1.5 * self._session.settings.timeout
         for other in dict.fromkeys([self._last_good, *chosen] if self._last_good else chosen):
-            size = self._size(other)
-            item = "BODY.PEEK[]<0.1024>" if size > _SMALL_PART else "BODY.PEEK[]"
             try:
-                if self._fetch(other, item, size).body:
+                if self._sample(other):
                     return False
             except CommandFailed as failure:
-                outage |= isinstance(failure, (ConnectionLost, Refused))
+                if isinstance(failure, (ConnectionLost, Refused)):
+                    outage = True
             if monotonic() > until:
                 break
         return outage
+
+    def _sample(self, uid: int) -> bytes | None:
+        size = self._size(uid)
+        if size > _SMALL_PART:
+            with suppress(NotUnderstood):
+                return self._fetch(uid, "BODY.PEEK[]<0.1024>", size).body
+        return self._fetch(uid, "BODY.PEEK[]", size).body
 
 
 def _is_stand_in(raw: bytes) -> bool:

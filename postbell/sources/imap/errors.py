@@ -13,6 +13,10 @@ class Refused(CommandFailed):
     """The server answered NO or BAD. The connection is still good."""
 
 
+class NotUnderstood(Refused):
+    """The server answered BAD. A plainer form of the command may work."""
+
+
 class ConnectionLost(CommandFailed):
     """The connection ended, and says nothing by itself about any message."""
 
@@ -31,6 +35,10 @@ class Oversized(Garbled):
 
 class MailboxFailed(Unavailable):
     """One mailbox cannot be read for now. The account's others go on."""
+
+
+class Outage(MailboxFailed):
+    """Other mail fails too, so no one message is to blame."""
 
 
 class Renumbered(MailboxFailed):

@@ -14,6 +14,7 @@ from postbell.sources.imap.replies import Fetched
 from postbell.sources.imap.session import Session
 
 FINGERPRINT_BYTES = 2048
+_ANCHOR_ITEMS = "RFC822.SIZE INTERNALDATE BODY.PEEK[HEADER.FIELDS (MESSAGE-ID)]"
 _HEADER_END = re.compile(rb"\n\r?\n")
 _MESSAGE_ID = re.compile(rb"^message-id:\s*(\S{1,200})", re.I | re.M)
 
@@ -103,37 +104,69 @@ def anchor_of(mail: Mail, digest: str, listed: Fetched | None) -> Anchor:
 def look_up_anchor(session: Session, uid: str) -> Anchor | None:
     """Describe the mail at this UID, or for `*` the last one, without downloading it."""
     try:
-        result = session.describe(
-            uid, "RFC822.SIZE INTERNALDATE BODY.PEEK[HEADER.FIELDS (MESSAGE-ID)]"
-        )
+        fetched = _describe(session, uid, _ANCHOR_ITEMS)
     except CommandFailed:
         return None
-    # Flag changes of other mail can come at any time, and have no size.
-    described = [key for key, fetched in result.by_uid.items() if fetched.size is not None]
-    found = max((key for key in described if uid in ("*", str(key))), default=None)
-    if found is None:
-        return None
-    fetched = result.by_uid[found]
+    return _anchor_in(fetched) if fetched else None
+
+
+def confirm_anchor(session: Session, anchor: Anchor, *, changed: bool) -> Anchor | None:
+    """The anchor to keep, or None if other mail now has its UID.
+
+    Only a mailbox that has `changed` is worth more than one command.
+    """
+    blank = Anchor(anchor.uid)
+    if anchor == blank:
+        return anchor
+    try:
+        fetched = _describe(session, str(anchor.uid), _ANCHOR_ITEMS)
+        if changed and not _start_of(fetched):
+            if not session.search([(anchor.uid, anchor.uid)]):
+                return anchor
+            fetched = _describe(session, str(anchor.uid), "BODY.PEEK[HEADER]") or fetched
+    except CommandFailed:
+        return blank  # Asking again would cost each poll a timeout or a login.
+    now = _anchor_in(fetched) if fetched else blank
+    differs = _differs(anchor, now)
+    if not anchor.digest:
+        same_id = anchor.message_id and anchor.message_id == now.message_id
+        return None if differs and not same_id else anchor
+    if not differs and (_start_of(fetched) or not changed):
+        return anchor
+    # Some servers revise a size or a date, and some tell nothing. The content has the last word.
+    outcome = Downloader(session, {}).alone(anchor.uid)
+    if isinstance(outcome, Mail):
+        same = digest_of(outcome.raw) == anchor.digest
+        return anchor_of(outcome, anchor.digest, fetched) if same else None
+    return None if differs else blank
+
+
+def _differs(old: Anchor, new: Anchor) -> bool:
+    if old.message_id and old.size and (old.message_id, old.size) == (new.message_id, new.size):
+        return False
+    facts = (old.size, new.size), (old.received, new.received), (old.message_id, new.message_id)
+    return any(before != after and None not in (before, after) for before, after in facts)
+
+
+def _describe(session: Session, uid: str, items: str) -> Fetched | None:
+    # Flag changes of other mail can come at any time, and have none of these items.
+    described = {
+        key: fetched
+        for key, fetched in session.describe(uid, items).by_uid.items()
+        if uid in ("*", str(key)) and (fetched.size is not None or _start_of(fetched))
+    }
+    return described[max(described)] if described else None
+
+
+def _start_of(fetched: Fetched | None) -> bytes | None:
+    """The header lines, which a simple server gives with the whole mail or not at all."""
+    return (fetched.header or fetched.body) if fetched else None
+
+
+def _anchor_in(fetched: Fetched) -> Anchor:
+    assert fetched.uid
     received = fetched.received_at.timestamp() if fetched.received_at else None
-    return Anchor(found, fetched.size, received, _id_in(fetched.header or b""))
-
-
-def confirm_anchor(session: Session, anchor: Anchor) -> Anchor | None:
-    """The anchor to keep, or None if other mail now has its UID."""
-    now = look_up_anchor(session, str(anchor.uid))
-    if now is None:
-        return anchor
-    facts = [
-        (getattr(anchor, key), getattr(now, key)) for key in ("size", "received", "message_id")
-    ]
-    if all(old == new or None in (old, new) for old, new in facts):
-        return anchor
-    # Some servers revise a size or a date. The content has the last word.
-    mail = Downloader(session, {}).alone(anchor.uid) if anchor.digest else None
-    if isinstance(mail, Mail) and digest_of(mail.raw) == anchor.digest:
-        now.digest = anchor.digest
-        return now
-    return None
+    return Anchor(fetched.uid, fetched.size, received, _id_in(_start_of(fetched) or b""))
 
 
 def _id_in(raw: bytes) -> str | None:

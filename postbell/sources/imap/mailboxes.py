@@ -75,7 +75,11 @@ def _match_all(patterns: tuple[str, ...], listed: list[Mailbox]) -> tuple[list[M
         found |= {mailbox.name: mailbox for mailbox in matches}
         if not matches:
             unmatched.append(pattern)
-    return list(found.values()), unmatched
+    # A server that ignores case would open one mailbox under two spellings.
+    names = {each.name for each in selectable}
+    taken = {name.casefold() for name in found.keys() & names}
+    once = [each for name, each in found.items() if name in names or name.casefold() not in taken]
+    return once, unmatched
 
 
 def _match(pattern: str, mailboxes: list[Mailbox]) -> list[Mailbox]:

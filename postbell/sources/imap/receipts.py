@@ -1,12 +1,13 @@
 """A receipt names a delivered mail so that it can be recognised before anything is done to it."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import msgspec
 
 from postbell.events import Event
 from postbell.sources.imap.download import MOST_UIDS, Downloader, Failure, Mail
-from postbell.sources.imap.errors import Garbled, Refused
+from postbell.sources.imap.errors import CommandFailed, Refused
 from postbell.sources.imap.identity import FINGERPRINT_BYTES, digest_of, fingerprint_of
 from postbell.sources.imap.replies import MAX_UID, Fetched
 from postbell.sources.imap.session import Session
@@ -49,11 +50,12 @@ class Recogniser:
 
     def in_place(self, receipts: Sequence[Receipt]) -> list[Receipt]:
         """Those whose UID still holds the mail that was delivered."""
-        uids = ",".join(str(receipt.uid) for receipt in receipts)
-        try:
-            listed = self._session.describe(uids, _MARKS).by_uid
-        except Garbled:
-            listed = {}
+        listed: dict[int, Fetched] = {}
+        step = self._session.settings.batch_size
+        for start in range(0, len(receipts), step):
+            uids = ",".join(str(receipt.uid) for receipt in receipts[start : start + step])
+            with suppress(CommandFailed):
+                listed |= self._session.describe(uids, _MARKS).by_uid
         sure = {each for each in receipts if _has_fingerprint(listed.get(each.uid), each)}
         doubted = sorted({each.uid for each in receipts if each not in sure})
         present = self._session.search([(uid, uid) for uid in doubted])

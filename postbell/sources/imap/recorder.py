@@ -74,6 +74,8 @@ class Recorder:
                 self._forget(outcome.uid)
             else:
                 events += self._fail(outcome)
+            if retry := cursor.retries.get(outcome.uid):
+                retry.has_size = outcome.uid in listed
         for mail in reversed(mails):
             if mail.uid == cursor.highest_uid:
                 cursor.anchor = anchor_of(mail, digests[mail.uid], listed.get(mail.uid))
@@ -137,7 +139,7 @@ class Recorder:
         if failure.uid <= self.cursor.unwanted_end:
             return []
         retry = self.cursor.mark_failed(failure.uid, failure.seconds_lost)
-        if retry.reported or (failure.maybe_late and retry.attempts == 1):
+        if retry.reported or (failure.may_pass and retry.attempts == 1):
             return []
         retry.reported = failure.reason[:200]
         event = Event(

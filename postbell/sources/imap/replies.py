@@ -98,6 +98,11 @@ class FetchResult:
                 raise Garbled("The server sent a mail of another length than it announced.")
             return
         earlier = self.by_sequence.get(message.sequence)
+        if earlier and earlier.body and message.body and not (earlier.uid and message.uid):
+            # Of two bodies, the one that names its UID is the one that was asked for.
+            if earlier.uid:
+                return
+            earlier = None if message.uid else earlier
         if earlier and (earlier.uid is None or message.uid in (None, earlier.uid)):
             earlier.absorb(message)
             message = earlier

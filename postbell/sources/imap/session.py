@@ -1,6 +1,7 @@
 """The commands of one poll, over a connection that is replaced whenever it breaks."""
 
 import re
+from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import TypeVar
@@ -13,6 +14,7 @@ from postbell.sources.imap.errors import (
     CommandFailed,
     ConnectionLost,
     MailboxFailed,
+    NotUnderstood,
     Refused,
     Renumbered,
     TimedOut,
@@ -37,6 +39,7 @@ from postbell.sources.imap.settings import ImapSettings
 T = TypeVar("T")
 
 _WINDOW = 1000
+_SEARCH_REACH = 5000
 _YAHOO_WINDOW = 10_000
 _CACHED_ANSWER_SECONDS = 10
 _MESSAGE_LIMIT = re.compile(rb"MESSAGELIMIT=([1-9]\d{0,8})")
@@ -54,6 +57,8 @@ class Session:
         self.settings = settings
         self.throttled = False
         """The server still answers, but has asked us to slow down."""
+        self.facts = ["FLAGS", "INTERNALDATE", "RFC822.SIZE"]
+        """Fetched with each mail, less those that the server turns out not to know."""
         self._tokens = tokens
         self._login_timeout = login_timeout
         self._key = (
@@ -68,6 +73,7 @@ class Session:
         self._reuse = reuse
         self._maybe_stale = self._connection is not None
         self._open: tuple[Mailbox, int] | None = None
+        self._is_small = False
         self._writable: Connection | None = None
 
     def close(self) -> None:
@@ -97,10 +103,13 @@ class Session:
         return windowed and exists == _YAHOO_WINDOW
 
     def mailboxes(self, *, fresh: bool) -> list[Mailbox]:
-        if not fresh and self._connection and self._connection.mailboxes:
+        if not fresh and self._connection and self._connection.mailboxes is not None:
             return self._connection.mailboxes
         self._open = None
-        mailboxes = self._ask(b'LIST "" "*"', parse_list)
+        try:
+            mailboxes = self._ask(b'LIST "" "*"', parse_list)
+        except NotUnderstood:
+            mailboxes = []  # A mailbox can still be opened by its name.
         self._connected().mailboxes = mailboxes
         return mailboxes
 
@@ -135,19 +144,23 @@ class Session:
         with self._full_is_refusal():
             self._ask(b"CREATE " + quote(mailbox.encoded), list)
 
-    def search(self, ranges: Sequence[tuple[int, int]]) -> list[int]:
-        """The UIDs within ascending ranges, sorted. A range up to `MAX_UID` has no end."""
+    def search(self, ranges: Sequence[tuple[int, int]], spread: int = 1) -> list[int]:
+        """The UIDs within ascending ranges, sorted. A range up to `MAX_UID` has no end.
+
+        A weak server reads only one range of a list, so each command has one, for those close by.
+        `spread` is the mean distance between the mailbox's UIDs.
+        """
         uids: set[int] = set()
         while ranges:
-            wanted = ",".join(f"{low}:{'*' if high == MAX_UID else high}" for low, high in ranges)
-            listed = self._ask(f"UID SEARCH UID {wanted}".encode(), parse_search)
-            # "n:*" matches the last message even if that lies below n.
-            found = {uid for low, high in ranges for uid in listed if low <= uid <= high}
-            uids |= found
-            if not found or not self._was_cut(len(listed)):
-                break
-            lowest = min(found)
-            ranges = [(low, min(high, lowest - 1)) for low, high in ranges if low < lowest]
+            near = [each for each in ranges if each[0] - ranges[0][0] < _SEARCH_REACH * spread]
+            start, end = near[0][0], max(high for _, high in near)
+            listed = self._search_range(start, end)
+            if not listed and end < MAX_UID and self._is_small:
+                # "Nothing" makes the cursor pass, and a weak server says it to all but "n:*".
+                listed = self._search_range(start, MAX_UID)
+            for low, high in near:
+                uids.update(listed[bisect_left(listed, low) : bisect_right(listed, high)])
+            ranges = ranges[len(near) :]
         return sorted(uids)
 
     def describe(self, uids: str, items: str) -> FetchResult:
@@ -158,10 +171,8 @@ class Session:
             for reply in replies:
                 result.add(reply)
 
-        try:
+        with suppress(Refused):
             self._ask(f"UID FETCH {uids} (UID {items})".encode(), gather)
-        except Refused:
-            return result
         return result
 
     def fetch(self, uids: str, items: str, modifier: str = "") -> dict[int, Fetched]:
@@ -170,6 +181,13 @@ class Session:
         if "[MESSAGELIMIT" in self._connected().completion.upper():
             raise Refused(f"{self.settings.host} answered for only some of the mails.")
         return result.by_uid
+
+    def understands(self, item: str, uid: int) -> bool:
+        try:
+            self.fetch(str(uid), item)
+        except CommandFailed as error:
+            return not isinstance(error, NotUnderstood)
+        return True
 
     def start_fetch(self, uids: Iterable[int], items: str) -> None:
         """Send a FETCH and return at once. `finish_fetch` must be the next call."""
@@ -189,6 +207,24 @@ class Session:
             result.add(reply)
         self.throttled |= "[THROTTLED]" in connection.completion
 
+    def _search_range(self, low: int, high: int) -> list[int]:
+        uids: list[int] = []
+        while low <= high:
+            try:
+                command = f"UID SEARCH UID {low}:{'*' if high == MAX_UID else high}"
+                listed = self._ask(command.encode(), parse_search)
+            except NotUnderstood:
+                listed = self._ask(b"UID SEARCH ALL", parse_search)
+                if self._was_cut(len(listed)):
+                    raise
+            # "n:*" matches the last message even if that lies below n.
+            found = sorted(uid for uid in listed if low <= uid <= high)
+            uids[:0] = found
+            if not found or not self._was_cut(len(listed)):
+                break
+            high = found[0] - 1
+        return uids
+
     def _open_with(self, template: bytes, mailbox: Mailbox) -> Opened:
         self._open = self._writable = None
         if self._connection:
@@ -199,6 +235,7 @@ class Session:
             self._connected().mailboxes = None
             raise MailboxFailed(f"{error} Check `mailbox`.") from error
         self._open = mailbox, opened.status.uid_validity
+        self._is_small = (opened.status.exists or 0) <= _SEARCH_REACH
         self._connected().uid_validity = opened.status.uid_validity
         return opened
 

@@ -8,7 +8,7 @@ from time import monotonic, time
 from postbell.sources.base import Poll
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.download import MOST_UIDS, Downloader
-from postbell.sources.imap.errors import CommandFailed, Oversized, Refused
+from postbell.sources.imap.errors import CommandFailed, Outage, Oversized, Refused
 from postbell.sources.imap.identity import confirm_anchor, look_up_anchor
 from postbell.sources.imap.recorder import Findings, Recorder
 from postbell.sources.imap.replies import MAX_UID, Fetched, Mailbox
@@ -18,6 +18,9 @@ log = logging.getLogger(__name__)
 
 _VISIT_SECONDS = 2
 _RETRIES_PER_POLL = 10
+_OUTAGE_SECONDS = 12
+"""After this long, a few waiting mails that all fail are reported one by one."""
+_FEW = 10
 
 
 class Visit:
@@ -66,10 +69,29 @@ class Visit:
         cursor = self.cursor
         cursor.unwanted_end = cursor.scan_end
         cursor.backlog, cursor.total = [], 0
-        if cursor.anchor and (cursor.anchor.received or 0) >= first_poll:
+        if cursor.scan_end and not self._received_before(cursor.scan_end, first_poll):
             cursor.backlog = [(max(cursor.scan_end - self._session.window + 1, 1), cursor.scan_end)]
 
     def read(self, *, with_retries: bool) -> Iterator[Findings]:
+        try:
+            yield from self._read(with_retries)
+        except Outage:
+            if self.cursor.outage_since is None:
+                self.cursor.outage_since = int(time())
+                yield Findings()
+            raise
+        self.cursor.outage_since = None
+
+    def _received_before(self, uid: int, moment: int) -> bool:
+        if (anchor := self.cursor.anchor) and anchor.received:
+            return anchor.received < moment
+        try:
+            mail = self._session.describe(str(uid), "INTERNALDATE").by_uid.get(uid)
+        except CommandFailed:
+            return False
+        return bool(mail and mail.received_at and mail.received_at.timestamp() < moment)
+
+    def _read(self, with_retries: bool) -> Iterator[Findings]:
         cursor = self.cursor
         # New mail overtakes only a backlog that would keep it waiting.
         nearly_done = cursor.total - cursor.done <= 2 * self._settings.batch_size
@@ -87,7 +109,7 @@ class Visit:
         for _, uid in due[:_RETRIES_PER_POLL]:
             if self._new or monotonic() - started > _VISIT_SECONDS or not self._may_fetch(False):
                 return
-            listed = self._describe(str(uid))
+            listed = self._describe(str(uid)) if retries[uid].has_size else {}
             yield self.recorder.record([Downloader(self._session, listed).alone(uid)], listed)
 
     def _begin_scan(self, generation: int) -> MailboxCursor:
@@ -107,11 +129,25 @@ class Visit:
             last = anchor.uid
         else:
             listed = self._session.search([(cursor.highest_uid + 1, MAX_UID)])
-            anchor, last = None, max((uid for uid in listed if uid < ceiling), default=0)
+            listed = [uid for uid in listed if uid < ceiling]
+            if ceiling > MAX_UID:
+                self._drop_phantoms(listed, count)
+            anchor, last = None, max(listed, default=0)
         if last > cursor.highest_uid:
             cursor.backlog.append((cursor.highest_uid + 1, last))
             cursor.highest_uid, cursor.anchor = last, anchor
             cursor.total += count
+
+    def _drop_phantoms(self, listed: list[int], count: int) -> None:
+        """Drop UIDs from the top that no mail has. The cursor would pass all mail to come."""
+        for _ in range(min(len(listed), _FEW)):
+            try:
+                if listed[-1] in self._session.fetch(str(listed[-1]), "FLAGS"):
+                    return
+            except CommandFailed:
+                break
+            listed.pop()
+        del listed[count or len(listed) :]
 
     def _look_for_new(self, cursor: MailboxCursor) -> bool:
         """List the new mail; False if the server has reused UIDs. No change costs one command."""
@@ -122,13 +158,14 @@ class Visit:
         flooded = growth > self._session.window
         if not quiet and not flooded:
             ranges = [(gap.low, gap.high) for gap in cursor.gaps]
-            listed = self._session.search([*ranges, (cursor.highest_uid + 1, MAX_UID)])
+            ranges.append((cursor.highest_uid + 1, MAX_UID))
+            listed = self._session.search(ranges, self._spread(cursor))
             self._new = [uid for uid in listed if uid not in cursor.retries]
         lowered = uid_next and uid_next != cursor.uid_next and uid_next <= cursor.highest_uid
         if lowered and not any(uid > cursor.highest_uid for uid in self._new):
             return False
         if cursor.anchor and (quiet or changed or self._new):
-            anchor = confirm_anchor(self._session, cursor.anchor)
+            anchor = confirm_anchor(self._session, cursor.anchor, changed=changed)
             if anchor is None:
                 return False
             cursor.anchor = anchor
@@ -137,6 +174,10 @@ class Visit:
         elif not self._new:
             cursor.gaps = [gap for gap in cursor.gaps if gap.until > time()]
         return True
+
+    def _spread(self, cursor: MailboxCursor) -> int:
+        """The sparser the UIDs, the wider the range that holds a given number of mails."""
+        return max(cursor.highest_uid // (self._status.exists or 1), 1)
 
     def _read_new(self) -> Iterator[Findings]:
         if self._new and self._may_fetch(False):
@@ -167,9 +208,7 @@ class Visit:
     def _next_window(self, low: int, high: int) -> tuple[list[int], int]:
         """The next UIDs of a range, and the UID up to which that list is complete."""
         window = self._session.window
-        # The sparser the UIDs, the wider the range that holds a window of mail.
-        spread = max(self.cursor.highest_uid // max(self._status.exists or 1, 1), 1)
-        end = min(low + window * spread - 1, high)
+        end = min(low + window * self._spread(self.cursor) - 1, high)
         while True:
             try:
                 uids = self._session.search([(low, end)])
@@ -202,7 +241,11 @@ class Visit:
             yield Findings(), uids[-1]
             return
         known_good = [cursor.anchor.uid] if cursor.anchor else []
-        downloader = Downloader(self._session, listed, [*known_good, *wanted, *self._new])
+        witnesses = [*known_good, *wanted, *self._new]
+        since = cursor.outage_since
+        if since and time() - since > _OUTAGE_SECONDS and len(wanted) <= _FEW:
+            witnesses = []
+        downloader = Downloader(self._session, listed, witnesses)
         # On a slow server, stay long enough that opening and listing are the lesser part.
         until = monotonic() + max(_VISIT_SECONDS, 4 * (monotonic() - self._started))
 
