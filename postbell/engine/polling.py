@@ -96,8 +96,10 @@ class PollTurn:
                 self.last_page = page
                 if self.poll.last_page or page.wait:
                     return bool(page.wait)
-                # Wake-ups from `celery call` or Flower wait unseen, so no turn is endless.
-                is_long = time.monotonic() - self.started > LONGEST_TURN_SECONDS
+                # A new turn looks at all that the source watches, and lets in the wake-ups from
+                # `celery call` or Flower, which wait unseen.
+                longest = min(self.source.settings.freq, LONGEST_TURN_SECONDS)
+                is_long = time.monotonic() - self.started > longest
                 others_wait = committed.others_wait or is_long
                 self.poll.last_page = self.node.turn_is_over(self.started, others_wait)
         return True

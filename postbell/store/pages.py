@@ -29,7 +29,7 @@ class NoRoom(PostbellError):
 class Committed(msgspec.Struct):
     stored: int
     others_wait: bool
-    """Whether another poll waits for a slot."""
+    """Whether another poll waits for a slot, or this source has been woken again."""
 
 
 class PageWriter(msgspec.Struct):

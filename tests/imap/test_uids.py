@@ -213,6 +213,12 @@ def test_new_mail_overtakes_a_long_backlog_which_still_ascends(server, rig, afte
     assert max(len(json.dumps(page.cursor)) for page in rig.pages) < 600
 
 
+def test_a_quiet_backfill_opens_its_mailbox_once(server, rig):
+    server.inbox.add(*mails(*numbered(1, 3500)))
+    assert rig.poll() == numbered(1, 3500)
+    assert server.count("EXAMINE") == 1
+
+
 def test_commands_stay_short_at_any_batch_size(server, rig):
     rig.settings["batch_size"] = 100_000
     for number in range(1200):

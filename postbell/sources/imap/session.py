@@ -144,6 +144,10 @@ class Session:
         with self._full_is_refusal():
             self._ask(b"CREATE " + quote(mailbox.encoded), list)
 
+    def noop(self) -> None:
+        with suppress(Refused):
+            self._ask(b"NOOP", list)
+
     def search(self, ranges: Sequence[tuple[int, int]], spread: int = 1) -> list[int]:
         """The UIDs within ascending ranges, sorted. A range up to `MAX_UID` has no end.
 

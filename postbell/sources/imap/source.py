@@ -105,7 +105,7 @@ class _AccountPoll:
         while turns and not self._session.throttled:
             mailbox = turns.popleft()
             try:
-                if (yield from self._serve(mailbox)):
+                if (yield from self._serve(mailbox, is_last=not turns)):
                     turns.append(mailbox)
             except (CommandFailed, MailboxFailed) as error:
                 if isinstance(error, Renumbered) and mailbox.name not in self._restarted:
@@ -144,14 +144,14 @@ class _AccountPoll:
             raise
         self._cursor.acting = False
 
-    def _serve(self, mailbox: Mailbox) -> Generator[Page, None, bool]:
+    def _serve(self, mailbox: Mailbox, *, is_last: bool) -> Generator[Page, None, bool]:
         """Give the mailbox one turn, and return whether it wants another."""
         visit = self._visit(mailbox)
         self._cursor.failures.pop(mailbox.name, None)
         with_retries = mailbox.name not in self._retried
         self._retried.add(mailbox.name)
         yield from self._turn(mailbox, align_ledger(visit.recorder))
-        yield from self._turn(mailbox, visit.read(with_retries=with_retries))
+        yield from self._turn(mailbox, visit.read(with_retries=with_retries, may_stay=is_last))
         if (tracking := visit.cursor.tracking) and not self._session.throttled:
             tracker = Tracker(self._session, mailbox, visit.recorder, tracking)
             busy = visit.has_new_mail or bool(visit.cursor.backlog)

@@ -72,15 +72,24 @@ class Visit:
         if cursor.scan_end and not self._received_before(cursor.scan_end, first_poll):
             cursor.backlog = [(max(cursor.scan_end - self._session.window + 1, 1), cursor.scan_end)]
 
-    def read(self, *, with_retries: bool) -> Iterator[Findings]:
+    def read(self, *, with_retries: bool, may_stay: bool) -> Iterator[Findings]:
+        """With `may_stay`, go on through the backlog until new mail comes."""
         try:
             yield from self._read(with_retries)
+            # Opening a mailbox again costs the server time in proportion to its size.
+            while may_stay and self.cursor.backlog and self._may_fetch(True) and self._is_quiet():
+                yield from self._read_backlog()
         except Outage:
             if self.cursor.outage_since is None:
                 self.cursor.outage_since = int(time())
                 yield Findings()
             raise
         self.cursor.outage_since = None
+
+    def _is_quiet(self) -> bool:
+        self._session.noop()  # Some servers show new mail only after this.
+        above = [(self.cursor.highest_uid + 1, MAX_UID)]
+        return not self._new and not self._session.search(above, self._spread(self.cursor))
 
     def _received_before(self, uid: int, moment: int) -> bool:
         if (anchor := self.cursor.anchor) and anchor.received:

@@ -93,4 +93,4 @@ if args.progress then call('HSET', K.PROGRESS, source, cjson.encode(args.progres
 write_counts()
 -- One new event can take the room of many small ones; upkeep trims what is left.
 trim_history(#fresh + 5000)
-return {stored = #fresh, others_wait = others_wait(args.queue)}
+return {stored = #fresh, others_wait = others_wait(args.queue) or call('HEXISTS', job, 'again') == 1}
