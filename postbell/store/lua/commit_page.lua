@@ -74,4 +74,4 @@ if args.progress then call('HSET', K.PROGRESS, source, cjson.encode(args.progres
 write_deferred()
 -- One new event can take the room of many small ones; upkeep trims what is left.
 trim_history(stored + 5000)
-return {stored = stored, others_wait = others_wait(args.queue)}
+return {stored = stored, others_wait = others_wait(args.queue) or call('HEXISTS', job, 'again') == 1}
