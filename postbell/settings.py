@@ -11,6 +11,7 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    SecretStr,
     ValidationInfo,
     WithJsonSchema,
     model_validator,
@@ -114,6 +115,12 @@ def split_url(text: str) -> SplitResult:
     raise ValueError("has a bad host or port; in a password, write / ? # as %2F %3F %23")
 
 
+def _token(secret: SecretStr) -> SecretStr:
+    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", secret.get_secret_value()):
+        raise ValueError("must be one line of ASCII, not empty; `openssl rand -hex 32` makes one")
+    return secret
+
+
 def one_or_many(value: object) -> object:
     """Let a single text stand for a list of one."""
     return (value,) if isinstance(value, str) else value
@@ -139,6 +146,8 @@ ConfigFile = Annotated[ConfigPath, AfterValidator(_existing_file)]
 Port = Annotated[int, Field(ge=1, le=65535)]
 
 Text = Annotated[str, Field(min_length=1)]
+
+Token = Annotated[SecretStr, AfterValidator(_token)]
 
 TextList = Annotated[
     tuple[Text, ...],

@@ -11,6 +11,7 @@ from flower.urls import settings
 from tornado.httputil import HTTPServerRequest
 from tornado.web import RequestHandler
 
+from postbell.api.authorization import token_in
 from postbell.config.model import FlowerSettings
 
 from .celery_app import app
@@ -30,23 +31,13 @@ class _Refusal(RequestHandler):
         self.finish("Give the server token as the password.")
 
 
-def _token_in(authorization: str) -> bytes:
-    scheme, _, credentials = authorization.partition(" ")
-    if scheme.lower() == "bearer":
-        return credentials.encode()
-    try:
-        return base64.b64decode(credentials).partition(b":")[2]
-    except ValueError:
-        return b""
-
-
 class _GuardedFlower(Flower):  # type: ignore[misc]
     """Flower's own check leaves /metrics open, and knows no bearer tokens."""
 
     token: bytes
 
     def find_handler(self, request: HTTPServerRequest, **kwargs: Any) -> Any:
-        given = _token_in(request.headers.get("Authorization", ""))
+        given = token_in(request.headers.get("Authorization", ""), allow_password=True)
         if request.path != "/healthcheck" and not hmac.compare_digest(given, self.token):
             return self.get_handler_delegate(request, _Refusal)
         credentials = base64.b64encode(f"{USER}:".encode() + given).decode()

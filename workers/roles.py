@@ -7,9 +7,10 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing
 from functools import partial
 
-from postbell.api.paths import sink_endpoints
+from postbell.api.paths import needs_api
 from postbell.broker import QUEUES, check_broker
 from postbell.config.model import Config, FlowerSettings, ServerSettings
+from postbell.config.reachability import impossible_paths, unmatchable_patterns
 from postbell.data_dir import DataDir, server_token
 from postbell.engine.current import node_of
 from postbell.engine.node import Node
@@ -51,6 +52,8 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
         if command in ("run", "api") and (api := _api_role(node, stack, asked=command == "api")):
             roles["api"] = api
         if command != "flower":
+            for fault in unmatchable_patterns(config) + impossible_paths(config):
+                log.warning("config.never_matches %s", fault)
             node.join()
             _require_broker()
         if command == "run" and sys.stderr.isatty():
@@ -112,7 +115,7 @@ def _listen(key: str, address: FlowerSettings | ServerSettings) -> socket.socket
 def _api_role(node: Node, stack: ExitStack, *, asked: bool) -> Callable[[], None] | None:
     """None if the API cannot start and nothing asks for it, so that `run`s can share a machine."""
     config = node.config
-    is_needed = any([asked, config.server.model_fields_set, sink_endpoints(config)])
+    is_needed = needs_api(config) or asked
     try:
         token = server_token(config, "the HTTP API")
         # Held here, so that no other program takes the port while the child starts or restarts.

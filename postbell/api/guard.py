@@ -1,33 +1,18 @@
 """What every request passes before it is routed: the token, then the limit on its size."""
 
-import base64
 import hmac
 from collections.abc import Mapping
 from urllib.parse import quote
 
-from starlette.datastructures import Headers
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from postbell.api.authorization import token_in
 from postbell.api.paths import Endpoint
 
 MOST_BODY_BYTES = 1_000_000
 _DOCS = ("/docs", "/openapi.json")
-
-
-def _given_token(headers: Headers, path: str) -> bytes:
-    scheme, _, credentials = headers.get("authorization", "").partition(" ")
-    if scheme.lower() == "bearer":
-        return credentials.strip().encode()
-    # A browser adds a password by itself, also to requests that another site makes it send.
-    # So a password opens only the docs, which change nothing and hold no event.
-    if scheme.lower() != "basic" or path not in _DOCS:
-        return b""
-    try:
-        return base64.b64decode(credentials).partition(b":")[2]
-    except ValueError:
-        return b""
 
 
 def _unauthorized(path: str) -> Response:
@@ -61,9 +46,10 @@ class Guard:
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         request, path = Request(scope, receive), scope["path"]
         endpoint = self._endpoints.get((request.method, path))
-        if path != "/healthcheck" and not self._opens(
-            _given_token(request.headers, path), endpoint
-        ):
+        # A browser adds a password by itself, also to requests that another site makes it send.
+        # So a password opens only the docs, which change nothing and hold no event.
+        given = token_in(request.headers.get("authorization", ""), allow_password=path in _DOCS)
+        if path != "/healthcheck" and not self._opens(given, endpoint):
             return await _unauthorized(path)(scope, receive, send)
         try:
             body = await _read_body(request)

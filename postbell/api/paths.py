@@ -68,3 +68,8 @@ def _endpoints_of(name: str, settings: object) -> list[Endpoint]:
     if isinstance(settings, SseSettings):
         return [Endpoint(name, settings, "stream", below(settings.path))]
     return []
+
+
+def needs_api(config: Config) -> bool:
+    """Whether a sink or an address asks for it. A token alone may be meant for Flower."""
+    return bool(sink_endpoints(config) or config.server.model_fields_set & {"host", "port"})

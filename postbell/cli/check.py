@@ -23,6 +23,7 @@ _AT_ONCE = 8
 @click.option("--connect", is_flag=True, help="Also try Redis, each login and each receiver.")
 def check(config_path: Path, connect: bool) -> None:
     """Validate the config."""
+    from postbell.api.paths import needs_api
     from postbell.config.loader import load_config
     from postbell.config.reachability import impossible_paths, unmatchable_patterns
     from postbell.data_dir import server_token
@@ -33,8 +34,8 @@ def check(config_path: Path, connect: bool) -> None:
         heading = f"{config.path} has {len(faults)} path(s) or pattern(s) that can never match:"
         raise ConfigError("\n  ".join([heading, *faults]))
     require_secret_key(config)
-    if config.flower and config.redis:
-        server_token(config, "Flower")
+    if (needs_api(config) or config.flower) and config.redis:
+        server_token(config, "Flower" if config.flower else "the HTTP API")
     click.echo(
         f"{config_path} is valid: {len(config.sources)} source(s), {len(config.sinks)} sink(s)."
     )

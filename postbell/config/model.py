@@ -17,6 +17,7 @@ from postbell.settings import (
     SinkSettings,
     SourceSettings,
     Text,
+    Token,
     parse_duration,
     setting,
     split_url,
@@ -53,12 +54,6 @@ def _secret_key(secret: SecretStr) -> SecretStr:
     return secret
 
 
-def _token(secret: SecretStr) -> SecretStr:
-    if not re.fullmatch(r"[!-~]([ -~]*[!-~])?", secret.get_secret_value()):
-        raise ValueError("must be one line of ASCII, not empty; `openssl rand -hex 32` makes one")
-    return secret
-
-
 def _retention(value: object) -> float:
     return math.inf if str(value).lower() == "forever" else parse_duration(value)
 
@@ -66,7 +61,7 @@ def _retention(value: object) -> float:
 class ServerSettings(Settings):
     host: Text = setting("127.0.0.1", "Address that the HTTP API listens on.")
     port: Port = setting(8000, "Port of the HTTP API.")
-    token: Annotated[SecretStr, AfterValidator(_token)] | None = setting(
+    token: Token | None = setting(
         None, "Guards the API and Flower. With the private Redis, one is made in `data_dir`."
     )
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from postbell.errors import Unavailable
+from postbell.folders import make_folder, sync_folder
 from postbell.mail.settings import S3Settings
 
 if TYPE_CHECKING:
@@ -33,10 +34,10 @@ def store_attachment(location: Path | str, s3: S3Settings, digest: str, content:
 
 def _store_in_folder(path: Path, content: bytes) -> str:
     try:
-        _make_folder(path.parent)
+        make_folder(path.parent)
         if not path.is_file() or path.stat().st_size != len(content):
             _write(path, content)
-        _sync_folder(path.parent)
+        sync_folder(path.parent)
     except OSError as error:
         raise Unavailable(
             f"Cannot store an attachment in {path.parent.parent} ({error.strerror});"
@@ -56,21 +57,6 @@ def _write(path: Path, content: bytes) -> None:
         Path(draft).replace(path)
     finally:
         Path(draft).unlink(missing_ok=True)
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(mode=0o700, exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)
 
 
 @lru_cache(maxsize=64)

@@ -5,12 +5,12 @@ import os
 import stat
 import time
 from contextlib import suppress
-from pathlib import Path
 
 import msgspec
 from pydantic import Field
 
 from postbell.errors import Unavailable
+from postbell.folders import make_folder, sync_folder
 from postbell.settings import ConfigPath
 from postbell.sinks.base import MAX_IN_FLIGHT, Batch, BlockingSink
 from postbell.sinks.settings import PushSinkSettings
@@ -37,7 +37,7 @@ class FileSink(BlockingSink[FileSettings]):
         self.check()
         path = self.settings.path
         try:
-            _make_folder(path.parent)
+            make_folder(path.parent)
             # Opened anew for each batch, so that rotation needs no signal.
             file = os.open(path, os.O_RDWR | os.O_APPEND | os.O_CREAT, 0o600)
             try:
@@ -86,7 +86,7 @@ class FileSink(BlockingSink[FileSettings]):
         if not status.st_nlink:
             raise Unavailable(f"{self.settings.path} was deleted while it was being written.")
         if not size or status.st_ino != self._synced_inode:
-            _sync_folder(self.settings.path.resolve().parent)
+            sync_folder(self.settings.path.resolve().parent)
             self._synced_inode = status.st_ino
 
 
@@ -117,18 +117,3 @@ def _is_torn(line: bytes) -> bool:
         # A power cut can leave zeros. Any other text is not ours to delete.
         return line.startswith((b"{", b"\0"))
     return False
-
-
-def _make_folder(folder: Path) -> None:
-    if not folder.is_dir():
-        _make_folder(folder.parent)
-        folder.mkdir(0o700, exist_ok=True)
-        _sync_folder(folder.parent)
-
-
-def _sync_folder(folder: Path) -> None:
-    descriptor = os.open(folder, os.O_RDONLY)
-    try:
-        os.fsync(descriptor)
-    finally:
-        os.close(descriptor)

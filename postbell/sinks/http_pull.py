@@ -1,7 +1,6 @@
 """A queue that clients fetch from, and confirm to, over the HTTP API."""
 
-from postbell.api.tokens import Token
-from postbell.settings import ByteSize, Duration, Settings, setting
+from postbell.settings import ByteSize, Duration, Settings, Token, setting
 from postbell.sinks.base import Outlet
 from postbell.sinks.settings import QueuedSinkSettings
 

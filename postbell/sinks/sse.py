@@ -1,7 +1,6 @@
 """Server-Sent Events, which the HTTP API streams from the stored history."""
 
-from postbell.api.tokens import Token
-from postbell.settings import Duration, SinkSettings, setting
+from postbell.settings import Duration, SinkSettings, Token, setting
 from postbell.sinks.base import Outlet
 
 

@@ -1,8 +1,4 @@
-import time
-from types import SimpleNamespace
-
 import pytest
-import redis
 
 from tests.engine.rig import Rig
 from tests.servers.redis_server import RedisServer
@@ -16,10 +12,5 @@ def shared_redis(tmp_path_factory):
 
 @pytest.fixture
 def rig(shared_redis, tmp_path, monkeypatch):
-    with redis.from_url(shared_redis.url) as client:
-        client.flushall()
-    rig = Rig(shared_redis.url, tmp_path)
-    clock = SimpleNamespace(time=lambda: time.time() + rig.skipped, monotonic=time.monotonic)
-    monkeypatch.setattr("postbell.engine.delivery.time", clock)
-    yield rig
-    rig.close()
+    with Rig.on_empty_store(shared_redis.url, tmp_path, monkeypatch) as rig:
+        yield rig

@@ -2,7 +2,11 @@
 
 import json
 import threading
+import time
+from contextlib import closing, contextmanager
+from types import SimpleNamespace
 
+import redis
 import yaml
 
 from postbell.config.loader import load_config
@@ -94,6 +98,18 @@ class Rig:
         self.sources = {}
         self.sinks = {}
         self.start()
+
+    @classmethod
+    @contextmanager
+    def on_empty_store(cls, url, folder, monkeypatch):
+        with redis.from_url(url) as client:
+            client.flushall()
+        with closing(cls(url, folder)) as rig:
+            clock = SimpleNamespace(
+                time=lambda: time.time() + rig.skipped, monotonic=time.monotonic
+            )
+            monkeypatch.setattr("postbell.engine.delivery.time", clock)
+            yield rig
 
     def start(self, sources=("in",), sinks=None, file="config.yaml", coalesce=(), **keys):
         """Start a node; with the same `file`, that is a restart."""

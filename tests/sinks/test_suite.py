@@ -1,10 +1,6 @@
 """What every sink promises, with the real engine, Redis and receivers."""
 
-import time
-from types import SimpleNamespace
-
 import pytest
-import redis
 import yaml
 
 from postbell.config.loader import load_config
@@ -66,13 +62,8 @@ def store_server(tmp_path_factory):
 
 @pytest.fixture
 def rig(store_server, tmp_path, monkeypatch):
-    with redis.from_url(store_server.url) as client:
-        client.flushall()
-    rig = RealSinks(store_server.url, tmp_path)
-    clock = SimpleNamespace(time=lambda: time.time() + rig.skipped, monotonic=time.monotonic)
-    monkeypatch.setattr("postbell.engine.delivery.time", clock)
-    yield rig
-    rig.close()
+    with RealSinks.on_empty_store(store_server.url, tmp_path, monkeypatch) as rig:
+        yield rig
 
 
 @pytest.fixture
