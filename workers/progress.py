@@ -28,8 +28,9 @@ class BackfillBar:
             self._bar = None
             return
         done, total = map(sum, zip(*backfills.values(), strict=True))
-        if self._bar is None:
-            self._bar = tqdm(initial=done, total=total, unit="", leave=False, dynamic_ncols=True)
         names = f"{len(backfills)} sources" if len(backfills) > 1 else next(iter(backfills))
+        title = f"Backfill of {names}"
+        if self._bar is None:
+            self._bar = tqdm(desc=title, initial=done, total=total, unit="", leave=False)
         self._bar.total, self._bar.n = total, done
-        self._bar.set_description(f"Backfill of {names}")
+        self._bar.set_description(title)

@@ -10,7 +10,7 @@ from typing import Any
 
 import redis
 from celery.apps.worker import Worker
-from celery.exceptions import SecurityWarning
+from celery.exceptions import CPendingDeprecationWarning, SecurityWarning
 from celery.worker import state
 
 from postbell.broker import QUEUES
@@ -47,6 +47,7 @@ class _Worker(Worker):
 def run_worker(queue: str, concurrency: int | None) -> None:
     # Celery warns against root because of pickled messages, which this app refuses.
     warnings.simplefilter("ignore", SecurityWarning)
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     worker = _Worker(
         app=app,
         hostname=f"{queue}.{os.getpid()}@{socket.gethostname()}",

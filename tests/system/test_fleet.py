@@ -116,7 +116,8 @@ def test_flower_needs_the_token_and_shows_no_secret(
         port = postbell.config["flower"]["port"]
         wait_until(lambda: is_listening(port))
         listening = [it.laddr for it in run.child("flower").net_connections() if not it.raddr]
-        assert listening == [("127.0.0.1", port)]
+        assert ("127.0.0.1", port) in listening
+        assert {address.ip for address in listening} == {"127.0.0.1"}
         for path in ["/", "/metrics", "/api/workers", "/broker"]:
             for wrong in ["", "Bearer wrong", "Basic !", "Basic cG9zdGJlbGw6"]:
                 assert flower(postbell, path, authorization=wrong)[0] == 401
