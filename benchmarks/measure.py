@@ -17,7 +17,8 @@ from benchmarks.receiver import Receiver
 from tests.servers.deployment import WEBHOOK_SECRET, imap_account
 from tests.servers.support import running, wait_until
 
-MEMORY_INTERVAL = 0.25
+MEMORY_INTERVAL = 1
+"""Reading a process's pages takes CPU from the race, the more so the more processes there are."""
 STALL_TIMEOUT = 60
 
 

@@ -1,6 +1,7 @@
 """Which processes each long-running command, such as `postbell run` or `worker`, consists of."""
 
 import logging
+import select
 import socket
 import sys
 from collections.abc import Callable, Sequence
@@ -126,11 +127,15 @@ def _api_role(node: Node, stack: ExitStack, *, asked: bool) -> Callable[[], None
         log.info("api.skipped %s", error)
         return None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
+    log.info("api.started on %s, port %d", *listener.getsockname()[:2])
 
     def run() -> None:
-        from .api_server import run_api  # Only its own process pays for the import.
+        node.stay_alive()
+        # The server is imported at the first connection: an unused API costs no time or memory.
+        select.select([listener], [], [])
+        from postbell.api.server import ApiServer
 
-        run_api(node, token, listener)
+        ApiServer(node, token).run([listener])
 
     return run
 

@@ -95,6 +95,7 @@ def supervise(roles: Mapping[str, Callable[[], None]], chores: list[Callable[[],
     for number in _STOP_SIGNALS:
         signal.signal(number, lambda number, _frame: received.append(number))
     gc.freeze()  # Collections would otherwise copy the shared pages into every child.
+    gc.set_threshold(20_000)  # A page makes thousands of objects that live until it is stored.
     try:
         while not received:
             for child in children:

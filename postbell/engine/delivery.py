@@ -19,6 +19,9 @@ from postbell.store.queues import Failure, Ref, Result, Wanted, Window, exchange
 
 _WINDOW = 256
 _PROBES_WHILE_REFUSING = 64
+_BURST = 20
+_LINGER_ROUNDS = 3
+_LINGER_SECONDS = 0.02
 _EXCHANGE_SECONDS = 0.1
 """The longest that a result goes unrecorded, or a newly queued event unnoticed."""
 _MOST_BYTES_IN_FLIGHT = 100_000_000
@@ -84,7 +87,7 @@ class DeliveryTurn:
 
     def _drain(self) -> None:
         self._exchange()
-        while self._start_deliveries() or self.results:
+        while self._start_deliveries() or self.results or self._more_is_coming():
             if self.in_flight:
                 for outcome in self._finished():
                     self._judge(*outcome)
@@ -94,6 +97,17 @@ class DeliveryTurn:
                 or not (self.in_flight or self._may_start())
             ):
                 self._exchange()
+
+    def _more_is_coming(self) -> bool:
+        """During a burst, waiting a moment for the next page costs less than a new turn."""
+        if self.delivered < _BURST or self.window.backlog or self.ending:
+            return False
+        for _ in range(_LINGER_ROUNDS):
+            time.sleep(_LINGER_SECONDS)
+            self._exchange()
+            if self.lineup:
+                return True
+        return False
 
     def _room(self) -> int:
         return MAX_IN_FLIGHT - self.events_in_flight - len(self.results)

@@ -8,6 +8,7 @@ import msgspec
 import redis
 
 from postbell.engine.node import Node
+from postbell.engine.write_behind import WriteBehind
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
 from postbell.events import Event
 from postbell.sources.base import Page, Poll
@@ -55,9 +56,10 @@ class PollTurn:
             node.routes(turn.routes_revision),
             self.source.settings.coalesce,
         )
+        self.behind = WriteBehind(self._commit, StoredSnapshots(node.store, lease.name, account))
         self.poll = Poll(
             msgspec.json.decode(turn.cursor or "null"),
-            StoredSnapshots(node.store, lease.name, account),
+            self.behind,
             login_timeout=None if queue == "slow" else QUICK_LOGIN_SECONDS,
             page_bytes=node.max_backlog // 4,
             receipts=list(turn.receipts),
@@ -65,6 +67,7 @@ class PollTurn:
         self.started = time.monotonic()
         self.first_page_seconds: float | None = None
         self.last_page = Page((), None)
+        self.others_wait = False
         self.stored = 0
         self.receipts_done = 0
 
@@ -84,26 +87,29 @@ class PollTurn:
     def _commit_pages(self) -> bool:
         """False if the turn ended before the source did."""
         self.writer.require_a_sink()
-        with closing(self.source.poll(self.poll)) as pages:
+        with closing(self.behind), closing(self.source.poll(self.poll)) as pages:
             for page in pages:
                 if self.first_page_seconds is None:
                     self.first_page_seconds = time.monotonic() - self.started
-                fields = dict(self._healthy()) if page.events else {}
-                if page.problem is not None:
-                    fields["problem"] = self.node.explain(PostbellError(page.problem))
-                committed = self.writer.commit(page, fields)
-                self.stored += committed.stored
-                self.receipts_done += len(page.receipts_done)
-                self.last_page = page
+                self.behind.commit(page)
                 if self.poll.last_page or page.wait:
                     return bool(page.wait)
                 # A new turn looks at all that the source watches, and lets in the wake-ups from
                 # `celery call` or Flower, which wait unseen.
                 longest = min(self.source.settings.freq, LONGEST_TURN_SECONDS)
-                is_long = time.monotonic() - self.started > longest
-                others_wait = committed.others_wait or is_long
-                self.poll.last_page = self.node.turn_is_over(self.started, others_wait)
+                is_pressed = self.others_wait or time.monotonic() - self.started > longest
+                self.poll.last_page = self.node.turn_is_over(self.started, is_pressed)
         return True
+
+    def _commit(self, page: Page) -> None:
+        fields = dict(self._healthy()) if page.events else {}
+        if page.problem is not None:
+            fields["problem"] = self.node.explain(PostbellError(page.problem))
+        committed = self.writer.commit(page, fields)
+        self.stored += committed.stored
+        self.others_wait = committed.others_wait
+        self.receipts_done += len(page.receipts_done)
+        self.last_page = page
 
     def _healthy(self) -> Fields:
         return {"state": "ok", "error": None, "failures": None, "last_success": time.time()}

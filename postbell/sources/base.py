@@ -54,7 +54,11 @@ class Poll:
 
 @dataclass
 class Page:
-    """Stored whole or not at all, before the source is asked for the next one."""
+    """Stored whole or not at all, before the source is asked for the next one.
+
+    A backfill's page (one with events and `progress`) is stored meanwhile instead, so it must not
+    be changed after it is yielded. `Poll.snapshots` always shows it.
+    """
 
     events: Sequence[Event]
     cursor: Any

@@ -106,7 +106,7 @@ class Rig:
             client.flushall()
         with closing(cls(url, folder)) as rig:
             clock = SimpleNamespace(
-                time=lambda: time.time() + rig.skipped, monotonic=time.monotonic
+                time=lambda: time.time() + rig.skipped, monotonic=time.monotonic, sleep=time.sleep
             )
             monkeypatch.setattr("postbell.engine.delivery.time", clock)
             yield rig

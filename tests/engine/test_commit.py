@@ -95,6 +95,20 @@ def test_cursor_and_snapshots_come_back_in_the_next_poll(rig):
     assert dict(poll.snapshots.scan("a[")) == {"a[1]": b"\x00\xff"}
 
 
+def test_a_backfill_sees_its_last_page_and_stores_none_after_one_that_failed(rig):
+    def next_page(poll):
+        (count,) = poll.snapshots.get(["count"])
+        number = int(count or 0) + 1
+        data = {"unencodable": object()} if number == 30 else {}
+        return Page([event(number, data=data)], number, {"count": b"%d" % number}, progress=(0, 50))
+
+    assert rig.poll(*[next_page] * 50) == 29
+    assert rig.source()["state"] == "failing"
+    rig.poll()
+    poll = rig.sources["in"].polls[-1]
+    assert (poll.cursor, poll.snapshots.get(["count"])) == (29, [b"29"])
+
+
 def test_another_account_starts_afresh_and_the_first_keeps_its_place(rig):
     source = rig.sources["in"]
     rig.poll(Page([], 7, {"key": b"x"}))
