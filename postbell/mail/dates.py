@@ -1,11 +1,15 @@
 """The Date field, in its current, obsolete and merely common forms."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 
 from postbell.mail.headers import decode_words
 
 _LONGEST = 200
+_USUAL = re.compile(
+    r"(?:\w{3}, )?(\d\d?)[ -](\w{3})[ -]([12]\d{3}) ([\d:]{8}) ([+-]\d{4})(?: \(\w+\))?", re.A
+)
 _COMMENT = re.compile(r"\([^()]*\)?")
 _CLOCK = re.compile(
     r"(?<![\d.])(\d\d?) *[:.] *(\d\d?)(?: *[:.] *(\d\d?)(?:\.\d+)?)?(?!\.?\d)(?: ?([ap])m\b)?"
@@ -24,11 +28,23 @@ _ZONES |= {"eest": 3, "msk": 3, "hkt": 8, "sgt": 8, "jst": 9, "kst": 9, "aest": 
 def read_date(value: str) -> datetime | None:
     """None unless the moment exists in UTC too. A date without a known zone is taken as UTC."""
     try:
-        moment = _moment(_COMMENT.sub(" ", decode_words(value[:_LONGEST]).lower()))
+        moment = _usual_moment(value) or _moment(
+            _COMMENT.sub(" ", decode_words(value[:_LONGEST]).lower())
+        )
         moment.astimezone(UTC)
     except (ValueError, OverflowError):
         return None
     return moment
+
+
+def _usual_moment(value: str) -> datetime | None:
+    """The form that nearly all mail has, and IMAP's, at a quarter of the cost."""
+    with suppress(KeyError, ValueError):
+        if usual := _USUAL.fullmatch(value):
+            day, month, year, clock, zone = usual.groups()
+            month_number = _MONTHS[month.lower()]
+            return datetime.fromisoformat(f"{year}-{month_number:02}-{day:0>2}T{clock}{zone}")
+    return None
 
 
 def _moment(text: str) -> datetime:

@@ -7,7 +7,6 @@ and it files replies without a UID under another message.
 
 import imaplib
 import re
-import socket
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
@@ -24,7 +23,7 @@ from postbell.sources.imap.errors import (
     raise_if_account_limited,
 )
 from postbell.sources.imap.replies import UID_CODE, Mailbox, Reply
-from postbell.sources.imap.transport import Transport
+from postbell.sources.imap.transport import Socket, Transport
 
 _MAX_LINE = 8 * 2**20
 _MAX_TEXT = 24 * 2**20
@@ -109,7 +108,7 @@ class Connection:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
 
-    def release(self) -> socket.socket:
+    def release(self) -> Socket:
         """Give the socket away and free the rest. Whatever was read ahead is dropped."""
         released = self.transport.release()
         self._reader.close()

@@ -6,7 +6,6 @@ server says is only a wake-up, so lines are matched and never parsed.
 
 import asyncio
 import re
-import ssl
 from collections.abc import Callable
 from contextlib import suppress
 from time import monotonic
@@ -64,7 +63,7 @@ class IdleConnection:
 
     def close(self) -> None:
         with suppress(OSError):
-            self._socket.send((b"DONE\r\n" if self._idling else b"") + b"bye LOGOUT\r\n")
+            self._socket.sendall((b"DONE\r\n" if self._idling else b"") + b"bye LOGOUT\r\n")
         self._socket.close()
 
     async def _begin(self) -> None:
@@ -119,7 +118,7 @@ class IdleConnection:
         for _ in range(_RECORDS_PER_READ):
             try:
                 record = self._socket.recv(_READ_BYTES)
-            except (BlockingIOError, ssl.SSLWantReadError):
+            except BlockingIOError:
                 break
             except OSError as error:
                 if data:

@@ -7,8 +7,8 @@ from datetime import UTC, datetime
 from typing import NamedTuple
 
 from imapclient import imap_utf7
-from imapclient.datetime_util import parse_to_datetime
 
+from postbell.mail.dates import read_date
 from postbell.sources.imap.errors import Garbled, Oversized
 
 MAX_UID = 2**32 - 1
@@ -166,11 +166,8 @@ def _number(token: bytes) -> int | None:
 
 
 def _date(token: bytes) -> datetime | None:
-    try:
-        moment: datetime = parse_to_datetime(token.strip(b'" ')[:40], normalise=False)
-        return moment.replace(tzinfo=moment.tzinfo or UTC).astimezone(UTC)
-    except (ValueError, OverflowError, IndexError):
-        return None
+    moment = read_date(token.strip(b'" ').decode("latin-1"))
+    return moment and moment.astimezone(UTC)
 
 
 def parse_search(replies: Iterable[Reply]) -> set[int]:

@@ -12,6 +12,9 @@ from typing import Any
 from postbell.errors import Unavailable
 from postbell.sources.imap.errors import ConnectionLost, TimedOut
 from postbell.sources.imap.settings import ImapSettings
+from postbell.sources.imap.tls_socket import TlsSocket
+
+Socket = socket.socket | TlsSocket
 
 _TLS_RECORD = 16 * 1024
 _DEADLINE_SLACK = 0.05
@@ -42,7 +45,7 @@ class Transport(io.RawIOBase):
     def __init__(self, host: str, port: int, seconds: float) -> None:
         self.host = host
         self._where = f"{host}:{port}"
-        self._socket: socket.socket | None = None
+        self._socket: Socket | None = None
         self.allow(seconds)
         self._socket = self._connect(port)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -56,8 +59,9 @@ class Transport(io.RawIOBase):
         return io.BufferedReader(self, _TLS_RECORD)
 
     def start_tls(self, context: ssl.SSLContext) -> None:
+        assert isinstance(self._socket, socket.socket)
         try:
-            self._socket = context.wrap_socket(self._armed(), server_hostname=self.host)
+            self._socket = TlsSocket(self._socket, context, self.host, self._armed)
         except ssl.SSLCertVerificationError as error:
             raise Unavailable(
                 f"The TLS certificate of {self._where} is not trusted: {error.verify_message}. "
@@ -89,7 +93,7 @@ class Transport(io.RawIOBase):
             raise ConnectionLost(f"{self._where} closed the connection.")
         return count
 
-    def release(self) -> socket.socket:
+    def release(self) -> Socket:
         """Give the socket away, so that closing leaves it open."""
         assert self._socket
         released, self._socket = self._socket, None
@@ -100,7 +104,7 @@ class Transport(io.RawIOBase):
             self._socket.close()
         super().close()
 
-    def _armed(self) -> socket.socket:
+    def _armed(self) -> Socket:
         """The socket, set to time out at the deadline."""
         assert self._socket
         left = self._deadline - monotonic()
