@@ -32,5 +32,6 @@ def expire_unpulled(store: Store, lease: Lease, sink: Outlet[Any]) -> None:
         if delivery and is_expired(sink.settings, ref, delivery, now)
     ]
     backlog = exchange_deliveries(store, lease, expired, {}, None).backlog
-    pause = 0 if expired else _SWEEP_SECONDS
+    # Not all of them may have gone: a sink that was pushed to has some chained behind others.
+    pause = 0 if backlog < window.backlog else _SWEEP_SECONDS
     jobs.end_turn(store, lease, delay=pause if backlog else None, hold=pause)

@@ -41,6 +41,8 @@ def _sink_entry(sink: Outlet[Any]) -> nodes.SinkEntry:
         "ordered": 1 if sink.ordered else None,
         "passive": None if has_turns else 1,
     }
+    if sink.mode != "push":  # It may have been, and have failed; no turn would correct that.
+        fields = {**fields, "state": "ok", "health": None}
     return nodes.SinkEntry(msgspec.json.encode(Route.of(sink)).decode(), fields)
 
 

@@ -45,6 +45,26 @@ for kind, jobs in pairs(wanted) do
   end
 end
 
+-- In a queue that clients pulled, all refs are ready. Workers need each entity's in a chain.
+local function chain_queue(sink)
+  for _, ref in ipairs(call('HVALS', K.FOLLOWERS .. sink)) do make_ready(sink, ref) end
+  restore_set_aside(sink)
+  call('UNLINK', K.FOLLOWERS .. sink, K.TAILS .. sink)
+  local tails, new_tails, followers, chained = {}, {}, {}, {}
+  for _, ref in ipairs(call('ZRANGE', K.READY .. sink, 0, -1)) do
+    local entity = parse_ref(ref).entity
+    if tails[entity] then
+      append(followers, tails[entity], ref)
+      append(chained, ref)
+    end
+    if entity ~= '' then tails[entity] = ref end
+  end
+  for entity, ref in pairs(tails) do append(new_tails, entity, ref) end
+  call_many('ZREM', K.READY .. sink, chained)
+  call_many('HSET', K.FOLLOWERS .. sink, followers)
+  call_many('HSET', K.TAILS .. sink, new_tails)
+end
+
 call('HINCRBY', K.STORE, 'routes_revision', 1)
 for name, sink in pairs(wanted.sink) do
   local job = K.SINK .. name
@@ -55,6 +75,7 @@ for name, sink in pairs(wanted.sink) do
   end
   if absent_since and absent_since < last_id then missed[name] = {absent_since + 1, last_id} end
   call('HSET', K.ROUTES, name, sink.route)
+  if sink.fields.mode == 'push' and call('HGET', job, 'mode') ~= 'push' then chain_queue(name) end
   set_fields(job, sink.fields)
   call('HDEL', job, 'removed')
   if (args.starting or absent_since) and number_at(job, 'backlog') > 0 then retry_sink_now(name) end

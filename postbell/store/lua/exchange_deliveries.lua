@@ -61,10 +61,7 @@ end
 
 function listings.in_order()
   -- Refs set aside while the sink had a higher concurrency rejoin the line.
-  for _, key in ipairs({suspect, retrying}) do
-    for _, ref in ipairs(call('ZRANGE', key, 0, -1)) do make_ready(sink, ref) end
-    call('DEL', key)
-  end
+  restore_set_aside(sink)
   local first = call('ZRANGE', ready, 0, 0)[1]
   if not first then return end
   local below_rank = parse_ref(first).rank + wanted.most

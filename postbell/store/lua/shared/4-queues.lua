@@ -67,6 +67,13 @@ local function make_ready(sink, ref)
   call('ZADD', K.READY .. sink, parse_ref(ref).rank, ref)
 end
 
+local function restore_set_aside(sink)
+  for _, key in ipairs({K.SUSPECT .. sink, K.RETRYING .. sink}) do
+    for _, ref in ipairs(call('ZRANGE', key, 0, -1)) do make_ready(sink, ref) end
+    call('DEL', key)
+  end
+end
+
 -- A withdrawn ref leaves the backlog, and the next of its entity becomes ready.
 local function leave_backlog(sink, ref, event)
   count(K.SINK .. sink, 'backlog', -1)
