@@ -1,10 +1,10 @@
 """Templates: `#root.a.b` stands for a value of the event, and `$root.a.b` for its JSON text."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from decimal import Decimal
 from functools import lru_cache
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, Self
 
 import msgspec
 from pydantic import AfterValidator, Field
@@ -52,7 +52,18 @@ class Placeholder(NamedTuple):
         return value if isinstance(value, str) else _python_notation(value)
 
 
-class Template(str):
+class ConfigText(str):
+    """Text of the config, with the variables that it named as `${NAME}` or `$NAME`."""
+
+    variables: Mapping[str, str]
+
+    def __new__(cls, text: str, variables: Mapping[str, str] | None = None) -> Self:
+        made = super().__new__(cls, text)
+        made.variables = variables or getattr(text, "variables", {})
+        return made
+
+
+class Template(ConfigText):
     """Text of the config that may hold placeholders. `postbell check` finds it by this class."""
 
 

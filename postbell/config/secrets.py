@@ -1,11 +1,16 @@
 """Finds the secret texts in settings, with the pieces of them that may turn up alone."""
 
+import os
 import re
 from collections.abc import Iterator
 from urllib.parse import unquote, urlsplit
 
 from pydantic import BaseModel, SecretStr
 
+from postbell.templates import Template
+
+_SHORTEST_VARIABLE = 4
+"""Masking a shorter value, such as a count, would garble exit codes and ids."""
 _SHORTEST_URL_TOKEN = 12
 """Shorter pieces of a URL's path or query are taken for words, such as `webhooks`."""
 _SECRET_PARAMETER = re.compile(r"(?:pass|secret|token|key|sig|auth|code)[^=&]*=([^&]+)", re.I)
@@ -15,6 +20,12 @@ _LABELLED_TOKEN = re.compile(r"(?:whsec_|(?:bearer|basic|token) +)(\S+)", re.I)
 def secrets_in(value: object) -> Iterator[str]:
     if isinstance(value, SecretStr):
         yield from filter(None, _with_pieces(value.get_secret_value()))
+    elif isinstance(value, Template):
+        # A command may print what it was given, and nothing says which of that is secret.
+        for text in value.variables.values():
+            is_path = text.startswith("/") and os.path.exists(text)  # noqa: PTH110
+            if len(text) >= _SHORTEST_VARIABLE and not is_path:
+                yield from filter(None, _with_pieces(text))
     elif isinstance(value, BaseModel):
         yield from secrets_in(vars(value))
     elif isinstance(value, dict | list | tuple):

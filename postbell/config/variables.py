@@ -11,6 +11,7 @@ from dotenv import dotenv_values
 from postbell.config.document import Section
 from postbell.config.problems import KeyPath, Problems, closest
 from postbell.errors import ConfigError
+from postbell.templates import ConfigText
 
 _REFERENCE = re.compile(
     r"""
@@ -21,6 +22,7 @@ _REFERENCE = re.compile(
     """,
     re.VERBOSE | re.ASCII,
 )
+_MENTION = re.compile(r"\$\{?([A-Za-z_]\w*)", re.ASCII)
 
 
 class Variables:
@@ -77,7 +79,8 @@ class Variables:
             self._problems.add(line, path, fault)
         if faults:
             self._problems.ignore_value(path)
-        return expanded
+        named = [name for name in _MENTION.findall(text) if name in self._values]
+        return ConfigText(expanded, {name: self._values[name] for name in named})
 
     def _explain_unset(self, name: str) -> str:
         text = f"the variable {name} is not set; export it or add it to {self._env_file}"

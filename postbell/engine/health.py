@@ -10,6 +10,7 @@ from operator import itemgetter
 import msgspec
 
 from postbell.errors import EventRefused, PostbellError, Unavailable
+from postbell.sinks.base import Unreachable
 from postbell.sinks.settings import PushSinkSettings
 from postbell.store.queues import Failure
 
@@ -103,9 +104,8 @@ class Health(msgspec.Struct):
         if self.ordered or not (counts or earlier.strikes):
             failure.fate = "holding" if self.ordered else "suspect"
             self._blame_receiver(attempt, error, now)
-            # In strict order no other event can vouch for the receiver, so every attempt counts.
-            if self.ordered and _is_out_of_attempts(failure.attempts, limits):
-                failure.fate = "dead"
+            if self.ordered and not (isinstance(error, Unreachable) or _retry_after(error)):
+                self._count_in_strict_order(failure, now, limits)
             return failure
         self._blame_event(failure, error, counts, now, limits)
         self.unexplained.pop(attempt.ref, None)
@@ -113,6 +113,16 @@ class Health(msgspec.Struct):
         if self.is_down:
             self._back_off(now)  # It was a probe, perhaps the only one.
         return failure
+
+    def _count_in_strict_order(
+        self, failure: Failure, now: float, limits: PushSinkSettings
+    ) -> None:
+        """No other event can vouch for the receiver, so all but a plain outage counts."""
+        self._strike(failure, now, counts=True)
+        if _is_out_of_attempts(failure.strikes, limits):
+            failure.fate = "dead"
+        elif limits.retry_interval:
+            self.probe_at = now + limits.retry_interval
 
     def _blame_event(
         self,
@@ -122,18 +132,23 @@ class Health(msgspec.Struct):
         now: float,
         limits: PushSinkSettings,
     ) -> None:
-        uptime = (self.failing_since or now) - self.downtime
-        if not failure.strikes:
-            failure.first_strike = uptime
         is_strike = counts or not self.failing_since
-        failure.strikes += is_strike
-        is_old = limits.max_retries is None and uptime - failure.first_strike >= GIVE_UP_AFTER
+        age = self._strike(failure, now, counts=is_strike)
+        is_old = limits.max_retries is None and age >= GIVE_UP_AFTER
         is_hopeless = counts and (is_old or isinstance(error, EventRefused))
         # The attempt that made the event a suspect counts too.
         is_spent = is_strike and _is_out_of_attempts(failure.strikes + 1, limits)
         failure.fate = "dead" if is_hopeless or is_spent else "retrying"
         gap = limits.retry_interval or min(2.0 ** min(failure.strikes - 1, 20), LONGEST_RETRY_GAP)
         failure.retry_at = now + max(gap, _retry_after(error))
+
+    def _strike(self, failure: Failure, now: float, *, counts: bool) -> float:
+        """Returns how long the event has been failing, outages aside."""
+        uptime = (self.failing_since or now) - self.downtime
+        if not failure.strikes:
+            failure.first_strike = uptime
+        failure.strikes += counts
+        return uptime - failure.first_strike
 
     def _blame_receiver(self, attempt: Attempt, error: PostbellError, now: float) -> None:
         if attempt.number > self.newest_success:

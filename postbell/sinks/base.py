@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from typing import ClassVar, Generic, Literal, TypeVar
 
-from postbell.errors import PostbellError
+from postbell.errors import PostbellError, Unavailable
 from postbell.events import Delivery
 from postbell.settings import SinkSettings
 from postbell.sinks.settings import PushSinkSettings
@@ -21,6 +21,10 @@ Batch = Sequence[Delivery]
 """Events that succeed or fail together, in their order. One that has failed comes alone."""
 Outcome = tuple[Batch, PostbellError | None]
 """None means that the receiver has the batch; else `Unavailable` or `EventRefused`."""
+
+
+class Unreachable(Unavailable):
+    """A failure that no event can have caused, such as a refused connection or a full disk."""
 
 
 class Outlet(Generic[S]):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from postbell.errors import Undeliverable
 from postbell.sinks.command_words import MARK, VARIABLE, refuse_code_in_argv, shell_script
-from postbell.templates import Placeholder, parse
+from postbell.templates import ConfigText, Placeholder, parse
 
 SHELL = "/bin/sh"
 MAX_ARGUMENT_BYTES = 131_000
@@ -43,6 +43,9 @@ class CommandLine:
             self._script, self._words = shell_script(self._script)
         self.program = self._words[0] if self._script is None else SHELL
         self._environment = dict(os.environb)
+        for template in templates:  # Or `$NAME` from `.env` would be empty to the shell.
+            for name, value in ConfigText(template).variables.items():
+                self._environment.setdefault(os.fsencode(name), os.fsencode(value))
         taken = sum(len(name) + len(value) + 16 for name, value in self._environment.items())
         # In a shell, each value is both a variable and an argument.
         self._most_bytes = (os.sysconf("SC_ARG_MAX") - taken) // 2 - 4096

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 
 from postbell.errors import Unavailable
+from postbell.sinks.base import Unreachable
 from postbell.sinks.command_line import SHELL, Invocation
 
 _KEPT_STDERR = 400
@@ -33,7 +34,7 @@ def run(invocation: Invocation, stdin: bytes, timeout: float, abandoned: threadi
                 pid = _spawn(invocation, group, their_input, their_errors)
         except OSError as error:
             program = invocation.argv[0].decode()
-            raise Unavailable(f"Cannot start {program}: {error.strerror}.") from None
+            raise Unreachable(f"Cannot start {program}: {error.strerror}.") from None
         code = None
         try:
             pipes = _Pipes(stack, our_input, stdin, our_errors)

@@ -9,10 +9,9 @@ from contextlib import suppress
 import msgspec
 from pydantic import Field
 
-from postbell.errors import Unavailable
 from postbell.folders import make_folder, sync_folder
 from postbell.settings import ConfigPath
-from postbell.sinks.base import MAX_IN_FLIGHT, Batch, BlockingSink
+from postbell.sinks.base import MAX_IN_FLIGHT, Batch, BlockingSink, Unreachable
 from postbell.sinks.settings import PushSinkSettings
 
 _LOCK_SECONDS = 5
@@ -46,7 +45,7 @@ class FileSink(BlockingSink[FileSettings]):
             finally:
                 os.close(file)
         except OSError as error:
-            raise Unavailable(f"Cannot write to {path}: {error.strerror}.") from error
+            raise Unreachable(f"Cannot write to {path}: {error.strerror}.") from error
 
     def check(self) -> None:
         path = self.settings.path
@@ -56,11 +55,11 @@ class FileSink(BlockingSink[FileSettings]):
             except FileNotFoundError:
                 continue
             except OSError as error:
-                raise Unavailable(f"Cannot write to {path}: {error.strerror}.") from error
+                raise Unreachable(f"Cannot write to {path}: {error.strerror}.") from error
             if place == path and not stat.S_ISREG(mode):
-                raise Unavailable(f"{path} is not a regular file; name one, or use `stdout`.")
+                raise Unreachable(f"{path} is not a regular file; name one, or use `stdout`.")
             if not os.access(place, os.W_OK):
-                raise Unavailable(f"Cannot write to {place}: it is read-only for this user.")
+                raise Unreachable(f"Cannot write to {place}: it is read-only for this user.")
             return
 
     def _lock(self, file: int) -> None:
@@ -70,7 +69,7 @@ class FileSink(BlockingSink[FileSettings]):
             with suppress(BlockingIOError):
                 return fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
             time.sleep(0.002)
-        raise Unavailable(f"Another process keeps {self.settings.path} locked.")
+        raise Unreachable(f"Another process keeps {self.settings.path} locked.")
 
     def _append(self, file: int, lines: bytes) -> None:
         size = _end_last_line(file)
@@ -84,7 +83,7 @@ class FileSink(BlockingSink[FileSettings]):
             raise
         status = os.fstat(file)
         if not status.st_nlink:
-            raise Unavailable(f"{self.settings.path} was deleted while it was being written.")
+            raise Unreachable(f"{self.settings.path} was deleted while it was being written.")
         if not size or status.st_ino != self._synced_inode:
             sync_folder(self.settings.path.resolve().parent)
             self._synced_inode = status.st_ino

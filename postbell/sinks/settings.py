@@ -2,10 +2,10 @@
 
 from typing import Annotated
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
 from postbell.matching import matches
-from postbell.settings import Duration, SinkSettings, Text, setting
+from postbell.settings import DURATION_SCHEMA, Duration, SinkSettings, Text, parse_duration, setting
 
 _INBOXCLAW_TTL = 3600
 
@@ -39,6 +39,9 @@ class PushSinkSettings(QueuedSinkSettings):
         None,
         "Attempts, outages aside, after which a failing event is a dead letter. Absent: 3 days.",
     )
-    retry_interval: Duration | None = setting(
-        None, "Time between the attempts of a failing event. Absent: from 1s, doubling to 15m."
+    retry_interval: Annotated[float, BeforeValidator(parse_duration), DURATION_SCHEMA] | None = (
+        setting(
+            None,
+            "Time between the attempts of a failing event. Absent or 0: from 1s, doubling to 15m.",
+        )
     )

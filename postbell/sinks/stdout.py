@@ -4,8 +4,7 @@ import os
 import select
 import threading
 
-from postbell.errors import Unavailable
-from postbell.sinks.base import MAX_IN_FLIGHT, Batch, BlockingSink
+from postbell.sinks.base import MAX_IN_FLIGHT, Batch, BlockingSink, Unreachable
 from postbell.sinks.settings import PushSinkSettings
 
 # The descriptor itself: Celery replaces sys.stdout with a logger.
@@ -32,4 +31,4 @@ class StdoutSink(BlockingSink[StdoutSettings]):
                 except BlockingIOError:  # A parent such as Node.js shares a non-blocking pipe.
                     select.select([], [_STDOUT], [])
                 except OSError as error:
-                    raise Unavailable(f"Cannot write to stdout: {error.strerror}.") from error
+                    raise Unreachable(f"Cannot write to stdout: {error.strerror}.") from error

@@ -14,13 +14,20 @@ import pycurl
 
 from postbell.errors import EventRefused, PostbellError, Unavailable
 from postbell.events import Delivery
-from postbell.sinks.base import Batch, Outcome, Sink
+from postbell.sinks.base import Batch, Outcome, Sink, Unreachable
 from postbell.sinks.json_array import json_array
 from postbell.sinks.standard_webhooks import Signer
 from postbell.sinks.webhook_body import content_type, reshaped
 from postbell.sinks.webhook_settings import WebhookSettings
 
 _REFUSALS = (400, 413, 422)
+_NOT_CONNECTED = (
+    pycurl.E_COULDNT_RESOLVE_PROXY,
+    pycurl.E_COULDNT_RESOLVE_HOST,
+    pycurl.E_COULDNT_CONNECT,
+    pycurl.E_SSL_CONNECT_ERROR,
+    pycurl.E_PEER_FAILED_VERIFICATION,
+)
 _LONGEST_RETRY_AFTER = 86400
 _LONGEST_TIMEOUT_MS = 2**31 - 1
 _LARGEST_RESPONSE = 1_000_000
@@ -158,7 +165,8 @@ class WebhookSink(Sink[WebhookSettings]):
     def _no_answer(self, code: int, reason: str) -> Unavailable:
         if code == pycurl.E_PEER_FAILED_VERIFICATION:
             reason += "; if the certificate is from a private CA, set `ca_file`"
-        return Unavailable(f"No answer from {self._address}: {reason}.")
+        failure = Unreachable if code in _NOT_CONNECTED else Unavailable
+        return failure(f"No answer from {self._address}: {reason}.")
 
 
 def _trust(request: _Request, ca_file: Path | None) -> None:

@@ -1,6 +1,7 @@
 import pytest
 
-from postbell.errors import Undeliverable
+from postbell.errors import Unavailable, Undeliverable
+from postbell.sinks.base import Unreachable
 from postbell.sinks.settings import QueuedSinkSettings
 from postbell.sources.base import Page
 from postbell.store import jobs, repairs
@@ -90,6 +91,25 @@ def test_in_strict_order_max_retries_frees_the_sink(rig):
         rig.drain_later(60)
     assert rig.sinks["out"].attempts == ["bad", "bad", "bad", "good"]
     assert counts(rig) == (0, 1, 1)
+
+
+@pytest.mark.parametrize("outage", [Unreachable("refused"), Unavailable("429", retry_after=5)])
+def test_in_strict_order_a_plain_outage_uses_up_no_attempt(rig, outage):
+    rig.start(sinks={"out": {"max_retries": 2, "concurrency": 1}})
+    rig.add(event("a"), event("b"))
+    for error in [*[outage] * 6, BROKEN, None]:
+        fail(rig, {"a"}, error)
+        rig.drain_later(60)
+    assert (rig.sinks["out"].ids, counts(rig)) == (["a", "b"], (0, 2, 0))
+
+
+@pytest.mark.parametrize(("interval", "seconds"), [("100s", 100), (0, 0.5)])
+def test_retry_interval_holds_in_strict_order(rig, interval, seconds):
+    rig.start(sinks={"out": {"retry_interval": interval, "concurrency": 1}})
+    fail(rig, {"bad"}, BROKEN)
+    rig.add(event("bad"))
+    rig.drain()
+    assert rig.due_in("sink", "out") == pytest.approx(seconds, abs=5)
 
 
 def test_expired_events_are_counted_and_earn_no_receipt(rig):

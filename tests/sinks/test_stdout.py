@@ -40,4 +40,4 @@ os.close(reader)
 print(repr(send("a", 1)[0][1]), file=sys.stderr)
 """
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
-    assert result.stderr == "Unavailable('Cannot write to stdout: Broken pipe.')\n"
+    assert result.stderr == "Unreachable('Cannot write to stdout: Broken pipe.')\n"
