@@ -11,6 +11,7 @@ from postbell.engine.current import node_of
 from postbell.store import groups, history, jobs
 
 TICK_SECONDS = 0.2
+SHORTEST_TICK_SECONDS = 0.01
 UPKEEP_SECONDS = 1
 LOST_AFTER_SECONDS = 2
 """How long a wake-up may be in neither the broker's queue nor a worker's hands."""
@@ -22,6 +23,7 @@ class DueScheduler(Scheduler):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self._node = node_of(self.app)
+        self._pause = TICK_SECONDS
         self._next_upkeep = 0.0
         self._missing_since: dict[str, dict[tuple[str, int], float]] = {name: {} for name in QUEUES}
         self._is_warned = False
@@ -29,7 +31,8 @@ class DueScheduler(Scheduler):
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:
-            more = jobs.wake_due(self._node.store) | groups.release_due_groups(self._node.store)
+            woken, next_due = jobs.wake_due(self._node.store)
+            more_groups = groups.release_due_groups(self._node.store)
             if time.monotonic() >= self._next_upkeep:
                 self._keep_up()
         except Exception as error:  # Redis or the broker is away; the schedule keeps.
@@ -37,7 +40,11 @@ class DueScheduler(Scheduler):
                 log.warning("beat.stalled %s", self._node.explain(error))
             self._last_error = str(error)
             return TICK_SECONDS
-        return 0 if more else TICK_SECONDS
+        # A job that was just woken may be due again soon, so beat looks more often for a while.
+        self._pause = SHORTEST_TICK_SECONDS if woken else min(2 * self._pause, TICK_SECONDS)
+        if more_groups or not next_due:
+            return 0
+        return min(self._pause, max(next_due, SHORTEST_TICK_SECONDS))
 
     def _keep_up(self) -> None:
         usage, more = history.keep_up(self._node.store)

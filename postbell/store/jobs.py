@@ -1,5 +1,6 @@
 """Turns, leases and wake-ups of jobs. A job is a source to poll or a sink to drain."""
 
+import math
 import secrets
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal
@@ -111,9 +112,10 @@ def set_paused(store: Store, kind: Kind, name: str, *, paused: bool) -> None:
     store.run("pause_job", kind=kind, name=name, paused=paused)
 
 
-def wake_due(store: Store) -> bool:
-    """Wake the jobs that are due. True if more are."""
-    return bool(store.run("wake_due", most=1000)["more"])
+def wake_due(store: Store) -> tuple[int, float]:
+    """Wake the jobs that are due. Returns how many, and the seconds until the next one is."""
+    result = store.run("wake_due", most=1000)
+    return result["woken"], max(result.get("next_ms", math.inf), 0) / 1000
 
 
 def count_waiting(store: Store, queue: str) -> int:

@@ -1,10 +1,10 @@
 -- Send a wake-up to each job that is due. Several callers never get the same job.
--- Args: most (per kind).  Result: `more`, if the limit was reached.
+-- Args: most (per kind).  Result: `woken`, and `next_ms` until the next is due, if any is.
 
-local more = false
+local woken, next_due = 0, math.huge
 for _, kind in ipairs({'sink', 'source'}) do
   local names = call('ZRANGE', K.DUE .. kind, '-inf', now, 'BYSCORE', 'LIMIT', 0, args.most)
-  more = more or #names == args.most
+  woken = woken + #names
   for _, name in ipairs(names) do
     local lease_left = call('PTTL', lease_key(kind, name))
     if lease_left >= 0 then
@@ -14,5 +14,7 @@ for _, kind in ipairs({'sink', 'source'}) do
       wake(kind, name)
     end
   end
+  local due = tonumber(call('ZRANGE', K.DUE .. kind, 0, 0, 'WITHSCORES')[2])
+  next_due = math.min(next_due, due or math.huge)
 end
-return {more = more}
+return {woken = woken, next_ms = next_due < math.huge and next_due - now or nil}
