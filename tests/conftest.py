@@ -3,12 +3,20 @@ import uuid
 import pytest
 
 from tests.servers.dovecot import Dovecot
+from tests.servers.redis_server import RedisServer
 
 
 @pytest.fixture(scope="session")
 def dovecot():
     """A Dovecot shared by all tests. A test that stops the server starts its own."""
     with Dovecot() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def shared_redis(tmp_path_factory):
+    """A Redis for the engine rigs, which empty it before each test."""
+    with RedisServer(tmp_path_factory.mktemp("redis"), appendfsync="no") as server:
         yield server
 
 

@@ -11,6 +11,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from io import FileIO
 
 from postbell.errors import Unavailable
+from postbell.redaction import printable
 from postbell.sinks.base import Unreachable
 from postbell.sinks.command_line import SHELL, Invocation
 
@@ -144,7 +145,7 @@ class _Pipes:
         text = self._errors.decode(errors="replace")
         if len(self._errors) > _KEPT_STDERR:
             text = re.sub(r"^\S*", "…", text)  # Half a secret would not be recognised as one.
-        line = " ".join("".join(char if char.isprintable() else " " for char in text).split())
+        line = " ".join(printable(text).split())
         return f": {line}" if line else "."
 
 

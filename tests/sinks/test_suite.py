@@ -8,7 +8,6 @@ from postbell.engine.node import Node
 from postbell.sinks.base import MAX_IN_FLIGHT
 from tests.engine.rig import Rig, ScriptedSource, event
 from tests.servers.postbell import Postbell, imap_source
-from tests.servers.redis_server import RedisServer
 from tests.servers.support import free_port, make_mail, wait_until
 from tests.sinks.targets import POISON, TARGETS, Pull
 
@@ -54,15 +53,9 @@ class RealSinks(Rig):
         super().close()
 
 
-@pytest.fixture(scope="module")
-def store_server(tmp_path_factory):
-    with RedisServer(tmp_path_factory.mktemp("store"), appendfsync="no") as server:
-        yield server
-
-
 @pytest.fixture
-def rig(store_server, tmp_path, monkeypatch):
-    with RealSinks.on_empty_store(store_server.url, tmp_path, monkeypatch) as rig:
+def rig(shared_redis, tmp_path, monkeypatch):
+    with RealSinks.on_empty_store(shared_redis.url, tmp_path, monkeypatch) as rig:
         yield rig
 
 

@@ -14,6 +14,7 @@ from typing import Any
 
 from imapclient import IMAPClient
 
+from postbell.redaction import printable
 from postbell.sources.imap.errors import (
     ConnectionLost,
     Garbled,
@@ -106,7 +107,7 @@ class Connection:
         text = said.decode(errors="replace") if isinstance(said, bytes) else said
         for secret in self._secrets:
             text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
-        return "".join(char if char.isprintable() else " " for char in text[:300]).strip()
+        return printable(text[:300]).strip()
 
     def release(self) -> Socket:
         """Give the socket away and free the rest. Whatever was read ahead is dropped."""
