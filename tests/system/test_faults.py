@@ -3,6 +3,7 @@
 import random
 import socket
 
+from tests.servers.dovecot import Dovecot
 from tests.servers.postbell import imap_source, subjects, webhook_sink
 from tests.servers.receiver import Receiver
 from tests.servers.support import free_port, make_mail, wait_until
@@ -42,6 +43,26 @@ def test_bad_accounts_are_reported_and_stop_nothing_else(postbell, dovecot, user
     postbell.configure(sources={"password": imap_source(dovecot, locked_out)})
     postbell.start("run")
     postbell.wait_for("source", "password", state="ok", last_error=None)
+
+
+def test_a_server_that_goes_and_returns_raises_each_alarm_once(postbell, user, receiver):
+    with Dovecot() as dovecot, Receiver() as alarms:
+        postbell.configure(
+            sources={"mail": imap_source(dovecot, user, freq="200ms")},
+            sinks={
+                "app": webhook_sink(receiver),
+                "alarm": webhook_sink(alarms, match="postbell.*"),
+            },
+        )
+        postbell.start("run")
+        postbell.wait_for("source", "mail", state="ok")
+        dovecot.stop()
+        postbell.wait_for("sink", "alarm", delivered=1)
+        postbell.call("poll", "mail", "--wait", exit_code=1)
+        dovecot.start()
+        postbell.wait_for("sink", "alarm", delivered=2, backlog=0)
+    changes = [event["event_type"].rpartition(".")[2] for event in alarms.events]
+    assert (changes, receiver.events) == (["failing", "recovered"], [])
 
 
 def test_a_dead_receiver_gets_everything_later_and_holds_up_no_other(
