@@ -6,7 +6,8 @@ from typing import Literal, Self
 
 from pydantic import SecretStr, field_validator, model_validator
 
-from postbell.settings import ConfigFile, ConfigPath, Settings, Text, setting, split_url
+from postbell.http.settings import ServiceSettings
+from postbell.settings import ConfigFile, ConfigPath, Settings, Text, setting
 
 Vendor = Literal["google", "microsoft"]
 
@@ -20,12 +21,7 @@ class Access:
     scopes: tuple[str, ...]
 
 
-class OAuthSettings(Settings):
-    base_url: str | None = setting(
-        None, "Scheme and host to use in place of Google's or Microsoft's, as for a national cloud."
-    )
-    ca_file: ConfigFile | None = setting(None, "PEM file of a private CA to trust.")
-
+class OAuthSettings(ServiceSettings):
     @property
     def access(self) -> Access | None:
         """None if this source logs in without OAuth."""
@@ -35,16 +31,6 @@ class OAuthSettings(Settings):
         """The keys in the config that only this vendor has."""
         own = vendor.model_fields.keys() - OAuthSettings.model_fields
         return sorted(key for key in own & self.model_fields_set if getattr(self, key))
-
-    @field_validator("base_url")
-    @classmethod
-    def _scheme_and_host(cls, text: str | None) -> str | None:
-        if text is None:
-            return None
-        url = split_url(text)
-        if not re.fullmatch(r"https?://[^/?#@]+/?", text, re.I) or not url.hostname:
-            raise ValueError("give only a scheme and host, such as https://login.example.org")
-        return f"{url.scheme}://{url.netloc}"
 
 
 class GoogleSettings(OAuthSettings):

@@ -1,19 +1,16 @@
 """The webhook sink: many POSTs at once from one thread, on libcurl's multi interface."""
 
-import os
-import re
-import ssl
 import time
 from contextlib import closing
-from email.utils import mktime_tz, parsedate_tz
 from http.client import responses
-from pathlib import Path
 from urllib.parse import urlsplit
 
 import pycurl
 
 from postbell.errors import EventRefused, PostbellError, Unavailable
 from postbell.events import Delivery
+from postbell.http import curl
+from postbell.http.headers import parse_headers, retry_after
 from postbell.sinks.base import Batch, Outcome, Sink, Unreachable
 from postbell.sinks.json_array import json_array
 from postbell.sinks.standard_webhooks import Signer
@@ -28,13 +25,10 @@ _NOT_CONNECTED = (
     pycurl.E_SSL_CONNECT_ERROR,
     pycurl.E_PEER_FAILED_VERIFICATION,
 )
-_LONGEST_RETRY_AFTER = 86400
-_LONGEST_TIMEOUT_MS = 2**31 - 1
 _LARGEST_RESPONSE = 1_000_000
 """Past this many bytes of a response's body, a new connection costs less than reading on."""
 _LONGEST_SELECT = 0.01
 """`select` sees neither libcurl's timers nor descriptors above 1023, so it must not sleep long."""
-_LOOPBACK = re.compile(r"(localhost|127(\.\d+){3}|\[::1\])(:\d*)?", re.IGNORECASE)
 
 
 class _Request(pycurl.Curl):
@@ -133,19 +127,12 @@ class WebhookSink(Sink[WebhookSettings]):
     def _new_request(self) -> _Request:
         request = _Request()
         request.response_headers = []
-        request.setopt(pycurl.URL, self.settings.url.get_secret_value())
-        request.setopt(pycurl.PROTOCOLS, pycurl.PROTO_HTTP | pycurl.PROTO_HTTPS)
-        request.setopt(pycurl.HTTP_VERSION, pycurl.CURL_HTTP_VERSION_1_1)
-        request.setopt(pycurl.NOSIGNAL, True)
-        timeout_ms = min(round(self.settings.timeout * 1000), _LONGEST_TIMEOUT_MS)
-        request.setopt(pycurl.TIMEOUT_MS, timeout_ms)
+        curl.aim(request, self.settings.url.get_secret_value(), self.settings.timeout)
+        curl.trust(request, self.settings.ca_file, and_public=False)
         request.setopt(pycurl.MAXFILESIZE, _LARGEST_RESPONSE)
         # Built-in callbacks run no Python code. `len` tells libcurl that the body was consumed.
         request.setopt(pycurl.WRITEFUNCTION, len)
         request.setopt(pycurl.HEADERFUNCTION, request.response_headers.append)
-        _trust(request, self.settings.ca_file)
-        if _LOOPBACK.fullmatch(self._address):
-            request.setopt(pycurl.PROXY, "")  # To a proxy, this address means another machine.
         return request
 
     def _verdict(self, request: _Request, code: int, reason: str) -> PostbellError | None:
@@ -160,24 +147,12 @@ class WebhookSink(Sink[WebhookSettings]):
             return EventRefused(f"{answer}.")
         if status < 400:
             answer += "; redirects are not followed, so set `url` to the final address"
-        return Unavailable(f"{answer}.", retry_after=_retry_after(request.response_headers))
+        wait = retry_after(parse_headers(request.response_headers))
+        return Unavailable(f"{answer}.", retry_after=wait)
 
     def _no_answer(self, code: int, reason: str) -> Unavailable:
-        if code == pycurl.E_PEER_FAILED_VERIFICATION:
-            reason += "; if the certificate is from a private CA, set `ca_file`"
         failure = Unreachable if code in _NOT_CONNECTED else Unavailable
-        return failure(f"No answer from {self._address}: {reason}.")
-
-
-def _trust(request: _Request, ca_file: Path | None) -> None:
-    # A wheel's libcurl does not read SSL_CERT_FILE or SSL_CERT_DIR; Python's ssl does.
-    system = ssl.get_default_verify_paths()
-    if file := ca_file or system.cafile:
-        request.setopt(pycurl.CAINFO, os.fsencode(file))
-    if system.capath and not ca_file:
-        request.setopt(pycurl.CAPATH, os.fsencode(system.capath))
-    else:
-        request.unsetopt(pycurl.CAPATH)
+        return failure(f"No answer from {self._address}: {curl.explain(code, reason)}.")
 
 
 def _header_lines(settings: WebhookSettings) -> list[bytes]:
@@ -188,22 +163,3 @@ def _header_lines(settings: WebhookSettings) -> list[bytes]:
     lines = [f"{name}: {value}".encode() for name, value in (defaults | given).items()]
     # An empty value keeps libcurl from waiting for a "100 Continue" before a large body.
     return [*lines, b"Expect:"]
-
-
-def _retry_after(header_lines: list[bytes]) -> float:
-    """Seconds from the Retry-After header, or 0. libcurl's own reading stops at six hours."""
-    for line in header_lines:
-        name, _, value = line.partition(b":")
-        if name.lower() == b"retry-after":
-            return min(max(_seconds_until(value.strip()), 0), _LONGEST_RETRY_AFTER)
-    return 0
-
-
-def _seconds_until(value: bytes) -> float:
-    if value.replace(b".", b"", 1).isdigit():
-        return float(value)
-    try:
-        date = parsedate_tz(value.decode())
-        return mktime_tz(date) - time.time() if date else 0
-    except (ValueError, OverflowError):
-        return 0

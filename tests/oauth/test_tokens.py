@@ -75,7 +75,7 @@ def test_a_failing_service_is_an_outage(grant):
     ]
     for reply in replies:
         service.interruptions.append(reply)
-        with pytest.raises(Unavailable, match=r"token service at 127\.0\.0\.1"):
+        with pytest.raises(Unavailable, match=r"(token service at|No answer from) 127\.0\.0\.1"):
             supply.token()
     assert service.opens(supply.token(), ADA)
     assert len(service.grant_types) == len(replies) + 1
@@ -94,7 +94,7 @@ def test_throttling_holds_back_further_requests(grant):
 
 def test_an_unreachable_or_untrusted_service_is_an_outage(grant):
     service, make = grant
-    with pytest.raises(Unavailable, match="refused"):
+    with pytest.raises(Unavailable, match="Could not connect"):
         make(base_url=f"https://127.0.0.1:{free_port()}").token()
     with pytest.raises(Unavailable, match="set `ca_file`"):
         make(ca_file=None).token()
