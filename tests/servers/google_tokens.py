@@ -46,12 +46,12 @@ class GoogleTokens(TokenService):
             "auth_uri": "https://accounts.google.com/o/oauth2/auth",
             "token_uri": TOKEN_URI,
         }
-        return self._write("client.json", {"installed": self.client | addresses})
+        return self.write("client.json", {"installed": self.client | addresses})
 
     def token_file(self, user, **changes):
         refresh_token = self.issue(user, MAIL_SCOPE, refreshable=True)["refresh_token"]
         info = {"refresh_token": refresh_token, "token_uri": f"{self.url}/token"}
-        return self._write("token.json", self.client | info | changes)
+        return self.write("token.json", self.client | info | changes)
 
     def service_account_file(self, **changes):
         info = {
@@ -62,7 +62,7 @@ class GoogleTokens(TokenService):
             "private_key_id": "abc123",
             "token_uri": f"{self.url}/token",
         }
-        return self._write("service.json", info | changes)
+        return self.write("service.json", info | changes)
 
     def permits(self, issued, mailbox):
         return issued.user == mailbox and MAIL_SCOPE in issued.scope.split()
@@ -105,6 +105,6 @@ class GoogleTokens(TokenService):
             raise _refusal("unauthorized_client", text, 401)
         return self.issue(claims["sub"], claims["scope"], refreshable=False)
 
-    def _write(self, name, info):
+    def write(self, name, info):
         (self.folder / name).write_text(json.dumps(info))
         return str(self.folder / name)

@@ -8,10 +8,11 @@ import shutil
 import signal
 import socket
 import subprocess
-import time
 from email.message import EmailMessage
 from email.policy import SMTP
 from email.utils import formatdate, make_msgid
+
+from postbell.testing.waiting import wait_until as wait_until
 
 # Below the range from which the kernel picks the ports of outgoing connections.
 PORTS = range(15000, 32000)
@@ -35,16 +36,6 @@ def free_port():
 def is_listening(port):
     with socket.socket() as probe:
         return probe.connect_ex(("127.0.0.1", port)) == 0
-
-
-def wait_until(condition, timeout=30, interval=0.02):
-    """Call `condition` until it returns something true, and return that."""
-    deadline = time.monotonic() + timeout
-    while not (value := condition()):
-        if time.monotonic() > deadline:
-            raise AssertionError(f"Still {value!r} after {timeout} s: {condition}")
-        time.sleep(interval)
-    return value
 
 
 def find_program(name, package):

@@ -1,0 +1,1 @@
+"""The test suites that every connector passes, for plug-ins too."""
