@@ -17,6 +17,10 @@ class Unavailable(PostbellError):
         self.retry_after = retry_after
 
 
+class NotYet(Unavailable):
+    """Nothing is wrong, but a quota is used up. The poll goes on after `retry_after` seconds."""
+
+
 class CredentialsRejected(PostbellError):
     """A source's login was refused. Retries are rare, because servers ban repeats."""
 

@@ -170,6 +170,8 @@ class Settings(BaseModel):
 
     aliases: ClassVar[dict[str, str]] = {}
     """Other names for keys, each with the key that it stands for."""
+    variables: ClassVar[dict[str, str]] = {}
+    """Keys that a config file may leave out, each with the variable that then gives it."""
 
     @model_validator(mode="before")
     @classmethod
@@ -235,6 +237,11 @@ class SourceSettings(Settings):
     coalesce: tuple[CoalesceRule, ...] = setting(
         (), "Rules that join an entity's events of one type. The first that matches applies."
     )
+
+    @property
+    def needs_vault(self) -> bool:
+        """Whether the source stores credentials, for which there must be a `secret_key`."""
+        return False
 
 
 class SinkSettings(Settings):

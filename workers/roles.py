@@ -41,7 +41,7 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
     if command in ("run", "worker"):
         for queue in queues or QUEUES:
             roles[f"worker {queue}"] = partial(run_worker, queue, concurrency)
-    if command == "watch" or (command == "run" and any(it.pushes for it in node.sources.values())):
+    if command == "watch" or (command == "run" and _needs_watcher(node)):
         roles["watch"] = run_watcher
     with ExitStack() as stack:
         if command == "run" and not config.redis:
@@ -71,6 +71,11 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
         supervise(roles, chores)
         node.leave()
     log.info("postbell.stopped %s", command)
+
+
+def _needs_watcher(node: Node) -> bool:
+    listens = any(gateway.listeners() for gateway in node.gateways)
+    return listens or any(source.pushes for source in node.sources.values())
 
 
 def _start_private_redis(config: Config, stack: ExitStack) -> Callable[[], None]:

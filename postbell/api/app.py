@@ -12,6 +12,7 @@ from starlette.types import ASGIApp
 from postbell.api.control_routes import control_routes
 from postbell.api.feed import Feed
 from postbell.api.guard import Guard
+from postbell.api.inbound import Inbound
 from postbell.api.names import NotFound
 from postbell.api.paths import sink_endpoints
 from postbell.api.sink_routes import sink_routes
@@ -51,7 +52,7 @@ def build_app(node: Node, token: str) -> tuple[ASGIApp, Feed]:
     app.exception_handler(RequestValidationError)(_explain_parameters)
     for error_class, status in _STATUS_CODES.items():
         app.exception_handler(error_class)(_explaining(node, status))
-    return Guard(app, token, endpoints), feed
+    return Guard(app, token, endpoints, Inbound(node)), feed
 
 
 def _explaining(node: Node, status: int) -> Callable[[Request, Exception], Response]:

@@ -9,6 +9,7 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postbell.api.authorization import token_in
+from postbell.api.inbound import Inbound
 from postbell.api.paths import Endpoint
 
 MOST_BODY_BYTES = 1_000_000
@@ -37,8 +38,13 @@ async def _read_body(request: Request) -> bytes | None:
 
 class Guard:
     def __init__(
-        self, app: ASGIApp, token: str, endpoints: Mapping[tuple[str, str], Endpoint]
+        self,
+        app: ASGIApp,
+        token: str,
+        endpoints: Mapping[tuple[str, str], Endpoint],
+        inbound: Inbound,
     ) -> None:
+        self._inbound = inbound
         self._app = app
         self._token = token
         self._endpoints = endpoints
@@ -49,7 +55,8 @@ class Guard:
         # A browser adds a password by itself, also to requests that another site makes it send.
         # So a password opens only the docs, which change nothing and hold no event.
         given = token_in(request.headers.get("authorization", ""), allow_password=path in _DOCS)
-        if path != "/healthcheck" and not self._opens(given, endpoint):
+        is_inbound = request.method == "POST" and path in self._inbound.endpoints
+        if path != "/healthcheck" and not is_inbound and not self._opens(given, endpoint):
             return await _unauthorized(path)(scope, receive, send)
         try:
             body = await _read_body(request)
@@ -58,6 +65,9 @@ class Guard:
         if body is None:
             detail = f"The request's body is larger than {MOST_BODY_BYTES} bytes."
             return await JSONResponse({"detail": detail}, 413)(scope, receive, send)
+        if is_inbound:
+            response = await self._inbound.answer(path, dict(request.headers), body)
+            return await response(scope, receive, send)
         if endpoint:
             # Sinks' routes are percent-encoded, or braces in a name would make a parameter.
             scope = {**scope, "path": quote(path)}

@@ -1,9 +1,11 @@
-"""Where the API serves each pull and SSE sink. Start-up checks this without loading FastAPI."""
+"""Where the API serves sinks and sources. Start-up checks this without loading FastAPI."""
 
 import re
+from collections import Counter
 from typing import Literal, NamedTuple
 
 from postbell.config.model import Config
+from postbell.connectors import build_gateways, build_source
 from postbell.errors import ConfigError
 from postbell.sinks.http_pull import HttpPullSettings
 from postbell.sinks.sse import SseSettings
@@ -70,6 +72,18 @@ def _endpoints_of(name: str, settings: object) -> list[Endpoint]:
     return []
 
 
+def inbound_paths(config: Config) -> list[str]:
+    """Where services push to. Raises `ConfigError` for a path that is taken."""
+    sources = (build_source(name, settings) for name, settings in config.sources.items())
+    paths = [path for gateway in build_gateways(sources) for path in gateway.endpoints()]
+    uses = Counter([*paths, *(path for _, path in sink_endpoints(config))])
+    for path in paths:
+        if OWN_PATHS.fullmatch(path) or uses[path] > 1:
+            raise ConfigError(f"sources: the URL {path} is taken; change that source's `path`.")
+    return paths
+
+
 def needs_api(config: Config) -> bool:
-    """Whether a sink or an address asks for it. A token alone may be meant for Flower."""
-    return bool(sink_endpoints(config) or config.server.model_fields_set & {"host", "port"})
+    """Whether a connector or an address asks for it. A token alone may be meant for Flower."""
+    has_address = config.server.model_fields_set & {"host", "port"}
+    return any([inbound_paths(config), sink_endpoints(config), has_address])

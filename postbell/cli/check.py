@@ -49,7 +49,9 @@ def _try_connections(config: "Config") -> int:
     from concurrent.futures import ThreadPoolExecutor
 
     from postbell.connectors import build_sink, build_source
+    from postbell.http.settings import HttpSourceSettings
     from postbell.redaction import Redactor
+    from postbell.store.quota import RedisQuota
     from postbell.store.vault import needs_vault, open_vaults
 
     sources = {name: build_source(name, it) for name, it in config.sources.items()}
@@ -60,10 +62,12 @@ def _try_connections(config: "Config") -> int:
         trials["broker"] = partial(_try_broker, config)
     redact, failures = Redactor(config.secrets()), 0
     with ExitStack() as stack:
-        if needs_vault(config):
+        if needs_vault(config) or any(
+            isinstance(it, HttpSourceSettings) for it in config.sources.values()
+        ):
             vaults = stack.enter_context(open_vaults(config))
             for name, source in sources.items():
-                source.vault = vaults.of(name)
+                source.vault, source.quota = vaults.of(name), RedisQuota(vaults.store)
         pool = stack.enter_context(ThreadPoolExecutor(_AT_ONCE))
         for name, trial in {name: pool.submit(run) for name, run in trials.items()}.items():
             error = trial.exception()

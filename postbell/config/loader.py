@@ -135,6 +135,7 @@ class _ConfigFile:
         kind = section["type"]
         if isinstance(kind, str) and kind in catalog.types:
             model = catalog.settings_class(kind)
+            self._variables.fill_in(section, model.variables, line)
             return validate(model, section, path, line, self._folder, self.problems)
         text = f"{'unknown type' if 'type' in entry else 'is required'}; "
         if similar := closest(str(kind), catalog.types):

@@ -37,12 +37,14 @@ def unmatchable_patterns(config: Config) -> list[str]:
         for number, rule in enumerate(source.coalesce):
             where: KeyPath = ("sources", name, "coalesce", number, "match")
             found += _unmatchable(where, rule.match, _event_types([source.type]))
-    # A sink may be ready for a source that is added later, so every known type counts.
-    types = _event_types(configured | _closed_source_types())
     for name, sink in config.sinks.items():
-        found += _unmatchable(("sinks", name, "match"), sink.match, types)
-        if isinstance(sink, QueuedSinkSettings):
-            found += _unmatchable(("sinks", name, "event_ttl"), sink.event_ttl, types)
+        ttls = sink.event_ttl if isinstance(sink, QueuedSinkSettings) else ()
+        for key, globs in [("match", sink.match), ("event_ttl", ttls)]:
+            # A sink may be ready for a source that is added later, so every known type counts.
+            # Their code is loaded only where the configured ones do not suffice.
+            if _unmatchable((), globs, _event_types(configured)):
+                types = _event_types(configured | _closed_source_types())
+                found += _unmatchable(("sinks", name, key), globs, types)
         found += [
             f"{dotted(('sinks', name, 'sources'))}: `{glob}` names no source"
             + _hint(glob, config.sources)
@@ -105,8 +107,8 @@ def _sources_named(glob: str, config: Config) -> list[str]:
 def _data_keys(sink: SinkSettings, config: Config) -> set[str] | None:
     """Those of all the events that the sink can receive. None if they cannot be known."""
     names = (name for glob in sink.sources for name in _sources_named(glob, config))
-    for source_types in ({config.sources[name].type for name in names}, _closed_source_types()):
-        types = _event_types(source_types)
+    for source_types in ({config.sources[name].type for name in names}, None):
+        types = _event_types(_closed_source_types() if source_types is None else source_types)
         if types is None:
             return None
         if received := [keys for name, keys in types.items() if matches(sink.match, name)]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from dotenv import dotenv_values
 from postbell.config.document import Section
 from postbell.config.problems import KeyPath, Problems, closest
 from postbell.errors import ConfigError
+from postbell.settings import Null
 from postbell.templates import ConfigText
 
 _REFERENCE = re.compile(
@@ -54,6 +56,12 @@ class Variables:
         if isinstance(node, list):
             return [self.expand(item, (*path, index), line) for index, item in enumerate(node)]
         return self._expand_text(node, path, line) if "$" in node else node
+
+    def fill_in(self, section: Section, variables: Mapping[str, str], line: int) -> None:
+        """Give each key that is left out the value of its variable, if that is set."""
+        for key, name in variables.items():
+            if isinstance(section.get(key, Null()), Null) and self._values.get(name):
+                section[key], section.lines = self._values[name], {key: line} | section.lines
 
     def _expand_text(self, text: str, path: KeyPath, line: int) -> str:
         faults: list[str] = []

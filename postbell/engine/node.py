@@ -13,7 +13,7 @@ import msgspec
 import redis
 
 from postbell.config.model import Config
-from postbell.connectors import build_sink, build_source
+from postbell.connectors import build_gateways, build_sink, build_source
 from postbell.data_dir import secret_key
 from postbell.engine.leases import Leases
 from postbell.errors import PostbellError
@@ -24,6 +24,7 @@ from postbell.store.access import redis_url
 from postbell.store.client import Store, Wakeup
 from postbell.store.encoding import short_hash
 from postbell.store.jobs import LEASE_SECONDS, Fields
+from postbell.store.quota import RedisQuota
 from postbell.store.routes import Route, Routes, load_routes
 from postbell.store.vault import Vaults, require_secret_key
 
@@ -60,9 +61,10 @@ class Node:
         self._send_wakeups = send_wakeups
         self._url = redis_url(config)
         self.store = Store(self._url, self._try_to_send)
-        vaults = Vaults(self.store, config)
+        vaults, quota = Vaults(self.store, config), RedisQuota(self.store)
         for name, source in self.sources.items():
-            source.vault = vaults.of(name)
+            source.vault, source.quota = vaults.of(name), quota
+        self.gateways = build_gateways(self.sources.values())
         self.leases = Leases(self.store)
         self.stopping = threading.Event()
         self._id = nodes.node_id(config.path)
@@ -98,8 +100,9 @@ class Node:
             with suppress(redis.RedisError), closing(Store(self._url, timeout=1)) as store:
                 nodes.leave(store, self._id)
 
-    def routes(self, revision: int) -> Routes:
-        if self._routes.revision != revision:
+    def routes(self, revision: int | None = None) -> Routes:
+        """Without a `revision`, those last read; a commit finds out if they are out of date."""
+        if revision not in (None, self._routes.revision) or not self._routes.by_sink:
             self._routes = load_routes(self.store)
         return self._routes
 

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from collections.abc import Callable, Generator, Iterable
 from contextlib import closing, suppress
 
 import msgspec
@@ -9,7 +10,7 @@ import redis
 
 from postbell.engine.node import Node
 from postbell.engine.write_behind import WriteBehind
-from postbell.errors import CredentialsRejected, PostbellError, Unavailable
+from postbell.errors import CredentialsRejected, NotYet, PostbellError, Unavailable
 from postbell.events import Event
 from postbell.sources.base import Page, Poll
 from postbell.store import jobs
@@ -21,15 +22,34 @@ QUICK_LOGIN_SECONDS = 10
 """An account that takes longer, or fails, is polled on the slow queue."""
 LONGEST_TURN_SECONDS = 30
 
+Pages = Callable[[Poll], Iterable[Page]]
+
 log = logging.getLogger(__name__)
 
 
 def poll_source(node: Node, name: str, queue: str) -> int:
     """Give the source a turn, if it is free. Returns the number of events stored."""
+    turn = _run_turn(node, name, queue, node.sources[name].poll)
+    return turn.stored if turn else 0
+
+
+def push_turn(node: Node, name: str, pages: Pages) -> bool:
+    """Store pages that were pushed. False if some are left, as when the source is not free."""
+    turn = _run_turn(node, name, "push", pages)
+    if turn and turn.error:
+        raise Unavailable(node.explain(turn.error))
+    return bool(turn and turn.finished)
+
+
+def _run_turn(node: Node, name: str, queue: str, pages: Pages) -> "PollTurn | None":
     lease = Lease("source", name)
     account = short_hash(f"{node.sources[name].settings.type}:{node.sources[name].account}", 8)
-    with node.leases.turn(lease, queue, account) as turn:
-        return PollTurn(node, lease, turn, queue, account).run() if turn else 0
+    with node.leases.turn(lease, queue, account) as begun:
+        if not begun:
+            return None
+        turn = PollTurn(node, lease, begun, queue, account)
+        turn.run(pages)
+        return turn
 
 
 def retry_delay(error: Exception, failures: int, longest: float) -> float:
@@ -38,6 +58,10 @@ def retry_delay(error: Exception, failures: int, longest: float) -> float:
         # Servers ban an address after some 100 bad logins a day, for all of its accounts.
         return min(300 * 3.0 ** min(failures - 1, 4), 6 * 3600)
     return min(2.0 ** min(failures - 1, 10), longest)
+
+
+def _closable(pages: Iterable[Page]) -> Generator[Page, None, None]:
+    yield from pages
 
 
 class PollTurn:
@@ -70,24 +94,32 @@ class PollTurn:
         self.others_wait = False
         self.stored = 0
         self.receipts_done = 0
+        self.finished = False
+        self.error: Exception | None = None
 
-    def run(self) -> int:
+    def run(self, pages: Pages) -> None:
         try:
-            finished = self._commit_pages()
+            self.finished = self._commit_pages(pages)
         except (LeaseLost, redis.RedisError):
             raise
-        except NoRoom as no_room:
-            self._pause(no_room)
         except Exception as error:
-            self._fail(error)
+            self.error = error
+            self._stop_at(error)
         else:
-            self._succeed(finished)
-        return self.stored
+            self._succeed(self.finished)
 
-    def _commit_pages(self) -> bool:
+    def _stop_at(self, error: Exception) -> None:
+        if isinstance(error, NoRoom):
+            self._pause(error)
+        elif isinstance(error, NotYet):
+            self._end({}, delay=0, hold=error.retry_after, finished=False)
+        else:
+            self._fail(error)
+
+    def _commit_pages(self, make_pages: Pages) -> bool:
         """False if the turn ended before the source did."""
         self.writer.require_a_sink()
-        with closing(self.behind), closing(self.source.poll(self.poll)) as pages:
+        with closing(self.behind), closing(_closable(make_pages(self.poll))) as pages:
             for page in pages:
                 if self.first_page_seconds is None:
                     self.first_page_seconds = time.monotonic() - self.started

@@ -13,9 +13,11 @@ from typing import TypeVar
 
 import redis
 
+from postbell.engine.inlet import StoreInlet
 from postbell.engine.node import Node
 from postbell.engine.polling import retry_delay
 from postbell.errors import PostbellError, Unavailable
+from postbell.sources.gateway import Listener
 from postbell.store import jobs
 from postbell.store.status import read_jobs
 from postbell.store.watchers import WatcherLease
@@ -41,6 +43,9 @@ class Watcher:
                 capacity,
                 len(names),
             )
+        self._inlet = StoreInlet(node)
+        for name in names:
+            node.sources[name].inlet = self._inlet
         self._lease = WatcherLease(node.store, names, capacity)
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._failures: Counter[str] = Counter()
@@ -55,6 +60,9 @@ class Watcher:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_share())
                 group.create_task(self._enqueue_polls())
+                for gateway in self._node.gateways:
+                    for name, listener in gateway.listeners().items():
+                        group.create_task(self._listen(name, listener))
         finally:
             with suppress(redis.RedisError):
                 self._lease.give_up()
@@ -88,6 +96,15 @@ class Watcher:
             delay = self._back_off(name, error, time.monotonic() - started)
         await asyncio.sleep(delay)
         del self._watches[name]
+
+    async def _listen(self, name: str, listener: Listener) -> None:
+        while True:
+            started = time.monotonic()
+            try:
+                await listener(self._inlet)
+                return
+            except Exception as error:
+                await asyncio.sleep(self._back_off(name, error, time.monotonic() - started))
 
     def _back_off(self, name: str, error: Exception, lasted: float) -> float:
         self._failures[name] = 1 if lasted > STEADY_SECONDS else self._failures[name] + 1

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 from postbell.events import Event
 from postbell.settings import SourceSettings
+from postbell.sources.gateway import Gateway, Inlet
 
 S = TypeVar("S", bound=SourceSettings)
 
@@ -32,6 +33,16 @@ class Vault(Protocol):
 
     def lock(self, key: str) -> AbstractContextManager[None]:
         """Held by one worker at a time, as for a refresh."""
+
+
+class Quota(Protocol):
+    """Allowances that all workers share, and that outlast a restart."""
+
+    def spend(self, key: str, cost: int = 1, *, limit: int, per: float) -> None:
+        """Raises `NotYet`, and spends nothing, if `key` would pass `limit` within `per` seconds.
+
+        The key is stored as a hash, so it may hold a token.
+        """
 
 
 @dataclass
@@ -76,14 +87,22 @@ class Page:
     """Allow no further poll, not even a manual one, for this many seconds."""
 
 
+def note_key(source_name: str) -> str:
+    return f"note of {source_name}"
+
+
 class Source(ABC, Generic[S]):
     """One configured account. Creating it does no I/O; it is never polled twice at once."""
 
     settings_class: ClassVar[type[SourceSettings]]
     event_types: ClassVar[EventTypes | None] = None
     """What it can emit under any settings, for `postbell check`. None means anything."""
+    gateway_class: ClassVar[type[Gateway[Any]] | None] = None
     vault: Vault
-    """Set before the first call of a method."""
+    quota: Quota
+    """Like `vault`, it is set before the first call of a method."""
+    inlet: Inlet
+    """For `watch`, where a push brings the events themselves."""
 
     def __init__(self, name: str, settings: S) -> None:
         self.name = name
@@ -112,6 +131,14 @@ class Source(ABC, Generic[S]):
         Shares one event loop with thousands of accounts, and runs until it is cancelled.
         Returning means that the server offers no push. After an error it is called again.
         """
+
+    def leave_note(self, note: bytes) -> None:
+        """Keep what `clean_up` will need, encrypted. By then the config no longer has it."""
+        self.vault.put(note_key(self.name), f"{self.settings.type}\n".encode() + note)
+
+    @classmethod
+    def clean_up(cls, name: str, note: bytes, vault: Vault) -> None:
+        """Undo at the service what this source set up there, for `postbell forget`."""
 
     def check(self) -> None:
         """Try the login for `postbell check --connect`, changing nothing. Raises like `poll`."""

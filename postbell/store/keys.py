@@ -26,6 +26,8 @@ KNOWN = "postbell:known:"  # period:source; set of event_id hashes
 SNAPSHOTS = "postbell:snapshots:"  # account:source; hash
 ACCEPTED = "postbell:accepted:"  # account:source; set of receipts that the source has yet to act on
 
+QUOTA = "postbell:quota:"  # hash of its key; zset of what was spent -> when
+
 VAULT = "postbell:vault"  # hash: entry -> encrypted credentials
 VAULT_USERS = "postbell:vault-users:"  # entry; set of the sources that use it
 VAULT_ENTRIES = "postbell:vault-entries:"  # source; set of the entries that it uses

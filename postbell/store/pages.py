@@ -38,7 +38,8 @@ class PageWriter(msgspec.Struct):
     """Commits the pages of one turn."""
 
     store: Store
-    lease: Lease
+    lease: Lease | None
+    """None for events that move no cursor."""
     queue: str
     origin: Origin
     account: str
@@ -66,6 +67,7 @@ class PageWriter(msgspec.Struct):
             result = self._run_commit(
                 *compressed,
                 *saved.values(),
+                source=self.origin.name,
                 lease=self.lease,
                 queue=self.queue,
                 account=self.account,

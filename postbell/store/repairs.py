@@ -48,12 +48,16 @@ def empty_queue(store: Store, sink: str, heir: str | None = None) -> int:
     return total
 
 
-def forget(store: Store, kind: Kind, name: str) -> int:
-    """Delete all state of a job that no living node names. Returns the events dropped with it."""
+def retire(store: Store, kind: Kind, name: str) -> None:
     if not store.run("retire_job", kind=kind, name=name)["retired"]:
         raise PostbellError(
             f"A running Postbell still has {name!r} in its config; restart it, then try again."
         )
+
+
+def forget(store: Store, kind: Kind, name: str) -> int:
+    """Delete all state of a job that no living node names. Returns the events dropped with it."""
+    retire(store, kind, name)
     dropped = empty_queue(store, name) if kind == "sink" else 0
     store.run("forget_job", kind=kind, name=name)
     return dropped

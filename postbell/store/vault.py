@@ -30,7 +30,7 @@ _NONCE_BYTES = 12
 
 
 def needs_vault(config: Config) -> bool:
-    return any(map(access_of, config.sources.values()))
+    return any(access_of(source) or source.needs_vault for source in config.sources.values())
 
 
 def require_secret_key(config: Config) -> None:
@@ -40,7 +40,7 @@ def require_secret_key(config: Config) -> None:
 
 def _no_secret_key() -> ConfigError:
     return ConfigError(
-        "secret_key: OAuth tokens are stored encrypted, so with `redis` set a key is needed; "
+        "secret_key: tokens are stored encrypted, so with `redis` set a key is needed; "
         "`openssl rand -hex 32` makes one."
     )
 
@@ -86,6 +86,9 @@ class RedisVault:
     def __init__(self, vaults: Vaults, source: str) -> None:
         self._vaults = vaults
         self._source = source
+
+    def is_used(self) -> bool:
+        return bool(self._vaults.store.redis.exists(keys.VAULT_ENTRIES + self._source))
 
     def get(self, key: str) -> bytes | None:
         """None also for a damaged entry, so that a new sign-in can replace it."""

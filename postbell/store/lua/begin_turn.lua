@@ -1,10 +1,14 @@
 -- Take a job's lease, if it is free and the job may run.
--- Args: lease, lease_ms, queue (the wake-up's), account (sources only).
+-- Args: lease, lease_ms, queue (the wake-up's, or "push" if there was none), account (sources only).
 -- Result: `job` (its fields), `cursor`, `receipts` and `routes_revision`; nothing if refused.
 
 local kind, name = args.lease.kind, args.lease.name
 local key = job_key(kind, name)
-stop_waiting(kind, name)
+if args.queue ~= 'push' then
+  stop_waiting(kind, name)
+elseif call('EXISTS', lease_key(kind, name)) == 1 then
+  return -- A push tries again by itself, and asks for no poll.
+end
 if not may_start(kind, name) then return end
 if args.queue == 'poll' and call('HGET', key, 'slow') then return send_wakeup(kind, name) end
 

@@ -1,16 +1,16 @@
 -- Store a page's new events, its cursor and its snapshots, and queue the events for their sinks.
 -- Redis cannot roll back, so every check comes before the first write.
--- Args: lease, queue, account, expected_cursor, cursor, routes_revision, flow, fields, progress,
---   routes (Destinations), events ([id hash, type, entity, route, receipt, group] each),
---   snapshots (keys), deleted_snapshots, receipts_done, counted.
+-- Args: source, lease (absent: the cursor stays), queue, account, expected_cursor, cursor, routes_revision,
+--   flow, fields, progress, routes (Destinations), events ([id hash, type, entity, route, receipt, group]
+--   each), snapshots (keys), deleted_snapshots, receipts_done, counted.
 -- ARGV: each event's bytes, then each snapshot's.
 -- Result: `stored` and `others_wait`; or `refused`: "lease", "cursor", "routes" or "full".
 
-local source = args.lease.name
+local source = args.source
 local job = K.SOURCE .. source
 local cursor_field = 'cursor:' .. args.account
-if not holds(args.lease) then return {refused = 'lease'} end
-if (call('HGET', job, cursor_field) or '') ~= args.expected_cursor then
+if args.lease and not holds(args.lease) then return {refused = 'lease'} end
+if args.lease and (call('HGET', job, cursor_field) or '') ~= args.expected_cursor then
   return {refused = 'cursor'}
 end
 if number_at(K.STORE, 'routes_revision') ~= args.routes_revision then
@@ -65,7 +65,7 @@ for i, key in ipairs(args.snapshots) do append(snapshots, key, ARGV[1 + #args.ev
 call_many('HSET', K.SNAPSHOTS .. account, snapshots)
 call_many('HDEL', K.SNAPSHOTS .. account, args.deleted_snapshots)
 call_many('SREM', K.ACCEPTED .. account, args.receipts_done)
-call('HSET', job, cursor_field, args.cursor)
+if args.lease then call('HSET', job, cursor_field, args.cursor) end
 set_fields(job, args.fields)
 local stored = #direct + #grouped
 if args.counted then count(job, 'events', stored) end

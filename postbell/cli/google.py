@@ -1,0 +1,8 @@
+"""`postbell google`."""
+
+import click
+
+
+@click.group()
+def google() -> None:
+    """Sign in to Google, and list calendars."""

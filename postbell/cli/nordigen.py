@@ -1,0 +1,8 @@
+"""`postbell nordigen`."""
+
+import click
+
+
+@click.group()
+def nordigen() -> None:
+    """Connect bank accounts through GoCardless."""

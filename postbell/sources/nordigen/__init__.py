@@ -1,0 +1,1 @@
+"""GoCardless Bank Account Data, once called Nordigen."""

@@ -1,0 +1,1 @@
+"""Microsoft 365 mail, through Graph."""

@@ -1,0 +1,24 @@
+-- Spend from an allowance of `limit` units in any `period_ms`, or say when that will be possible.
+-- Each member of the zset is one spending: the running total before and after it.
+-- Args: name, cost, limit, period_ms.  Result: `wait_ms`, if nothing was spent.
+
+local key = K.QUOTA .. args.name
+local function totals(member)
+  local before, after = string.match(member or '0:0', '(%d+):(%d+)')
+  return tonumber(before), tonumber(after)
+end
+
+call('ZREMRANGEBYSCORE', key, '-inf', now - args.period_ms)
+local first = totals(call('ZRANGE', key, 0, 0)[1])
+local _, last = totals(call('ZRANGE', key, -1, -1)[1])
+local excess = last - first + math.min(args.cost, args.limit) - args.limit
+if excess > 0 then
+  local spent = call('ZRANGE', key, 0, excess - 1, 'WITHSCORES')
+  for i = 1, #spent, 2 do
+    local _, after = totals(spent[i])
+    if after - first >= excess then return {wait_ms = spent[i + 1] + args.period_ms - now} end
+  end
+end
+-- Padded, because members of one millisecond are sorted as text.
+call('ZADD', key, now, string.format('%015d:%d', last, last + args.cost))
+call('PEXPIRE', key, args.period_ms)
