@@ -1,10 +1,36 @@
-"""Turns Gmail's notifications, pulled or pushed, into polls."""
+"""Gives each subscription in the config its puller, or its path on the server."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
 
 from postbell.sources.base import Source
-from postbell.sources.gateway import Gateway
+from postbell.sources.gateway import Endpoint, Gateway, Listener
+from postbell.sources.google.gmail.push_login import Login
+from postbell.sources.google.gmail.push_puller import Puller
+
+if TYPE_CHECKING:
+    from postbell.sources.google.gmail.settings import GmailSettings
 
 
-class GmailGateway(Gateway[Source[Any]]):
+class GmailGateway(Gateway["Source[GmailSettings]"]):
     """The source's `gateway_class`. Sources without `push` are left alone."""
+
+    def endpoints(self) -> Mapping[str, Endpoint]:
+        from postbell.sources.google.gmail.push_endpoint import PushEndpoint  # Slow to import.
+
+        endpoints: dict[str, PushEndpoint] = {}
+        for source in self.sources:
+            if (push := source.settings.push) and push.endpoint and push.service_account:
+                if push.served_path not in endpoints:
+                    endpoints[push.served_path] = PushEndpoint(source)
+                sender = push.audience or push.endpoint, push.service_account
+                endpoints[push.served_path].senders.add(sender)
+        return endpoints
+
+    def listeners(self) -> Mapping[str, Listener]:
+        logins: defaultdict[str, dict[Login, Source[GmailSettings]]] = defaultdict(dict)
+        for source in self.sources:
+            if (push := source.settings.push) and push.subscription and not push.endpoint:
+                logins[push.subscription].setdefault(Login.of(source.settings).for_pubsub(), source)
+        return {name: Puller(name, its_logins) for name, its_logins in logins.items()}
