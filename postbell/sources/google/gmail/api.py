@@ -14,7 +14,7 @@ from postbell.sources.google.gmail.settings import GmailSettings
 
 _URL = "https://gmail.googleapis.com/gmail/v1/users/me"
 _LARGEST_PAGE = 500
-_HISTORY_UNITS, _LIST_UNITS, _METADATA_UNITS, _RAW_UNITS = 2, 5, 20, 60
+_PROFILE_UNITS, _HISTORY_UNITS, _LIST_UNITS, _METADATA_UNITS, _RAW_UNITS = 1, 2, 5, 20, 60
 _AT_ONCE = 8
 """Gmail answers 429 to many more requests at a time for one user."""
 _HEADERS = ("From", "To", "Cc", "Subject", "Date")
@@ -99,8 +99,8 @@ class GmailApi(GoogleApi):
         self,
         settings: GmailSettings,
         tokens: TokenSupply,
-        quota: Quota,
         login_timeout: float | None = None,
+        quota: Quota | None = None,
     ) -> None:
         super().__init__(_URL, settings, tokens, login_timeout)
         self.settings = settings
@@ -112,10 +112,11 @@ class GmailApi(GoogleApi):
     def spend(self, units: int) -> None:
         """Raises `NotYet` if they would pass the quota, which a mailbox's sources share."""
         key = f"gmail {self.origin} {self.address or self.tokens.source_name}"
-        self._quota.spend(key, units, limit=self.settings.quota_per_minute, per=60)
+        if self._quota is not None:
+            self._quota.spend(key, units, limit=self.settings.quota_per_minute, per=60)
 
     def profile(self) -> Profile:
-        """Rare and nearly free, so it is not counted: a check has no quota to count in."""
+        self.spend(_PROFILE_UNITS)
         return self.get("/profile", Profile)
 
     def history(self, after: int, page_token: str | None) -> History | None:

@@ -1,13 +1,16 @@
 """The keys of a `gmail` source."""
 
+from dataclasses import replace
 from typing import ClassVar, Literal
 
 from pydantic import Field
 
 from postbell.mail.settings import MailSettings
+from postbell.oauth.settings import Access
 from postbell.settings import Duration, TextList, setting
 from postbell.sources.google.filters import Filter
-from postbell.sources.google.settings import GoogleSourceSettings
+from postbell.sources.google.gmail.push_settings import PushSettings
+from postbell.sources.google.settings import SCOPE_PREFIX, GoogleSourceSettings
 
 
 class MailFilter(Filter):
@@ -16,7 +19,7 @@ class MailFilter(Filter):
     )
 
 
-class GmailSettings(GoogleSourceSettings, MailSettings):
+class GmailSettings(PushSettings, GoogleSourceSettings, MailSettings):
     scopes: ClassVar[tuple[str, ...]] = ("gmail.readonly",)
 
     freq: Duration = setting("10m", "Time between polls.")
@@ -35,6 +38,11 @@ class GmailSettings(GoogleSourceSettings, MailSettings):
     quota_per_minute: int = setting(
         6000, "Gmail's quota units that the account may use in a minute.", ge=500
     )
+
+    @property
+    def access(self) -> Access:
+        scopes = tuple(SCOPE_PREFIX + it for it in self.scopes + self.push_scopes)
+        return replace(super().access, scopes=scopes)
 
     @property
     def reads_content(self) -> bool:
