@@ -47,7 +47,7 @@ def _run_turn(node: Node, name: str, queue: str, pages: Pages) -> "PollTurn | No
     with node.leases.turn(lease, queue, account) as begun:
         if not begun:
             return None
-        turn = PollTurn(node, lease, begun, queue, account)
+        turn = (PushTurn if queue == "push" else PollTurn)(node, lease, begun, queue, account)
         turn.run(pages)
         return turn
 
@@ -213,3 +213,25 @@ class PollTurn:
         page = Page(events, msgspec.Raw(self.writer.cursor or "null"))
         with suppress(NoRoom, Unavailable):  # The alarm is raised by a later turn.
             self.writer.commit(page, {"alarm": change}, counted=False)
+
+
+class PushTurn(PollTurn):
+    """It is no poll: it neither puts off the next one, nor says whether the account works."""
+
+    def _healthy(self) -> Fields:
+        return {"last_success": time.time()}
+
+    def _succeed(self, finished: bool) -> None:
+        self._keep_schedule()
+
+    def _stop_at(self, error: Exception) -> None:
+        if isinstance(error, NoRoom):
+            self._pause(error)
+        else:
+            self._keep_schedule()
+
+    def _keep_schedule(self) -> None:
+        delay = None
+        if due_in := self.job.get("poll_due_in_ms"):
+            delay = max(float(due_in) / 1000 - (time.monotonic() - self.started), 0)
+        jobs.end_turn(self.node.store, self.lease, delay=delay)
