@@ -20,7 +20,7 @@ Resource = dict[str, Any]
 
 
 class Denied(Unavailable):
-    """Whoever signed in lacks a role, the API is switched off, or a policy forbids this."""
+    """It takes a person: a role or a resource is missing, or the API is switched off."""
 
 
 class Message(msgspec.Struct):
@@ -47,7 +47,7 @@ class PubSub(GoogleApi):
     def failure(self, response: Response) -> PostbellError | None:
         failure = super().failure(response)
         is_lasting = isinstance(failure, Unavailable) and not failure.retry_after
-        if response.status in (400, 403) and is_lasting:
+        if response.status in (400, 403, 404) and is_lasting:
             return Denied(str(failure))
         return failure
 

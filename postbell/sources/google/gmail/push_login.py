@@ -10,6 +10,9 @@ from postbell.sources.google.api import GoogleApi
 from postbell.sources.google.pubsub import PubSub
 from postbell.sources.google.settings import SCOPE_PREFIX, GoogleSourceSettings
 
+_TIMEOUT_SECONDS = 120
+"""Not the source's own, which may be shorter than Pub/Sub holds a pull."""
+
 
 class Login(GoogleSettings, HttpSourceSettings):
     username: str | None
@@ -19,7 +22,7 @@ class Login(GoogleSettings, HttpSourceSettings):
     def of(cls, settings: GoogleSourceSettings) -> "Login":
         keys = ("type", "username", "token_file", "service_account_file", "base_url", "ca_file")
         given = {key: getattr(settings, key) for key in keys}
-        return cls.model_construct(**given, scopes=settings.access.scopes)
+        return cls.model_construct(**given, scopes=settings.access.scopes, timeout=_TIMEOUT_SECONDS)
 
     @property
     def access(self) -> Access:
