@@ -1,0 +1,99 @@
+"""Remembers the issues of a query, and turns each new reading of one into events."""
+
+import time
+from collections.abc import Iterable, Mapping
+
+import msgspec
+
+from postbell.events import Event
+from postbell.sources.base import Snapshots
+from postbell.sources.jira import events
+from postbell.sources.jira.changes import Fields
+from postbell.sources.jira.issues import Departed, Reading, Tracked, moment
+from postbell.sources.snapshots import Memory
+
+_DEPARTED_SECONDS = 60 * 86400
+"""As long as the store may know an event id that a return would repeat."""
+
+
+class Tracker:
+    def __init__(self, snapshots: Snapshots, user: str) -> None:
+        self._tracked = Memory(snapshots, f"{user}:issue:", Tracked)
+        # Kept apart, so that a poll loads only the issues that changed. None: read it in any case.
+        self._updated: Memory[str | None] = Memory(snapshots, f"{user}:updated:", str | None)  # type: ignore[arg-type]
+        self._departed = Memory(snapshots, f"{user}:departed:", Departed)
+        self.has_doubts = False
+        """Whether it takes another poll to tell if an issue has left."""
+
+    def to_read(self, listing: Mapping[str, str | None]) -> list[tuple[str, bool]]:
+        """The id of each issue that may have changed, and whether it is in the listing."""
+        known = dict(self._updated.items())
+        departed = self._departed.get_many(listing.keys() - known.keys())
+
+        def is_news(issue_id: str, updated: str | None) -> bool:
+            """A lagging index shows older states than we have read, which are no news."""
+            if updated and issue_id in departed:
+                return moment(updated) >= moment(departed[issue_id].updated)
+            last = known.get(issue_id)
+            return not (updated and last) or moment(updated) > moment(last)
+
+        changed = [(it, True) for it, updated in listing.items() if is_news(it, updated)]
+        return changed + [(it, False) for it in sorted(known.keys() - listing.keys())]
+
+    def recall(self, issue_ids: Iterable[str]) -> dict[str, Tracked]:
+        return self._tracked.get_many(issue_ids)
+
+    def enter(self, reading: Reading) -> list[Event]:
+        issue, returns = reading.issue, 0
+        if departed := self._departed.get(issue.id):
+            self._departed.drop(issue.id)
+            if moment(departed.updated) == moment(issue.updated):
+                returns = departed.returns + 1
+        found = [events.entered(issue, returns)]
+        self._remember(_with(reading, Tracked(issue, set(), {}, returns)))
+        return found
+
+    def update(self, old: Tracked, reading: Reading, fields: Fields, matches: bool) -> list[Event]:
+        if moment(reading.issue.updated) < moment(old.issue.updated):
+            return []  # From a replica that is behind.
+        found, new = events.since(old, reading, fields), _with(reading, old)
+        was_edited = moment(new.issue.updated) > moment(old.issue.updated)
+        if not matches and (was_edited or old.was_missed):
+            return found + self.leave(new, by_edit=was_edited)
+        # Without an edit, it may only be the index that lacks the issue for a moment.
+        new.was_missed = not matches
+        self.has_doubts |= new.was_missed
+        self._remember(new)
+        return found
+
+    def leave(self, tracked: Tracked, *, by_edit: bool = False) -> list[Event]:
+        issue = tracked.issue
+        found = [events.left(issue, tracked.returns, by_edit=by_edit)]
+        self._tracked.drop(issue.id)
+        self._updated.drop(issue.id)
+        self._departed.put(issue.id, Departed(issue.updated, tracked.returns, time.time()))
+        return found
+
+    def forget_old_departures(self) -> None:
+        for issue_id, departed in self._departed.items():
+            if departed.left_at < time.time() - _DEPARTED_SECONDS:
+                self._departed.drop(issue_id)
+
+    def take_changes(self) -> dict[str, bytes | None]:
+        memories = (self._tracked, self._updated, self._departed)
+        return {key: value for it in memories for key, value in it.take_changes().items()}
+
+    def _remember(self, tracked: Tracked) -> None:
+        issue = tracked.issue
+        self._tracked.put(issue.id, tracked)
+        self._updated.put(issue.id, None if tracked.was_missed else issue.updated)
+
+
+def _with(reading: Reading, tracked: Tracked) -> Tracked:
+    """A comment that is gone stays known: it may only be hidden for a while."""
+    return msgspec.structs.replace(
+        tracked,
+        issue=reading.issue,
+        history_ids=tracked.history_ids | {history.id for history in reading.histories},
+        comments=tracked.comments | {comment.id: comment.text for comment in reading.comments},
+    )
