@@ -54,13 +54,13 @@ class _DataCenterRows(msgspec.Struct):
     total: int
 
 
-class _Histories(msgspec.Struct):
-    values: list[History]
+class _Histories(msgspec.Struct, rename={"items": "values"}):
+    items: list[History]
     total: int
 
 
-class _Comments(msgspec.Struct):
-    comments: list[Comment]
+class _Comments(msgspec.Struct, rename={"items": "comments"}):
+    items: list[Comment]
     total: int
 
 
@@ -180,26 +180,21 @@ class Jira(Service):
         at_hand = known | {history.id for history in embedded.histories}
         if embedded.total is not None and len(at_hand) >= embedded.total:
             return embedded.histories
-        histories: list[History] = []
-        while True:
-            page = self.get(
-                f"{path}/changelog", _Histories, startAt=len(histories), maxResults=_DETAIL_PAGE
-            )
-            histories += page.values
-            if not page.values or len(histories) >= page.total:
-                return histories[: embedded.total]  # Any more are newer than the fields we have.
+        histories = self._every(f"{path}/changelog", _Histories)
+        return histories[: embedded.total]  # Any more are newer than the fields we have.
 
     def _comments(self, path: str, embedded: _EmbeddedComments | None) -> list[Comment]:
         if embedded and embedded.total == len(embedded.comments):
             return embedded.comments
-        comments: list[Comment] = []
+        return self._every(f"{path}/comment", _Comments)
+
+    def _every(self, path: str, shape: type[_Histories | _Comments]) -> list[Any]:
+        items: list[Any] = []
         while True:
-            page = self.get(
-                f"{path}/comment", _Comments, startAt=len(comments), maxResults=_DETAIL_PAGE
-            )
-            comments += page.comments
-            if not page.comments or len(comments) >= page.total:
-                return comments
+            page = self.get(path, shape, startAt=len(items), maxResults=_DETAIL_PAGE)
+            items += page.items
+            if not page.items or len(items) >= page.total:
+                return items
 
     def authorization(self, refused: str | None) -> str:
         token = self.settings.api_token.get_secret_value()
