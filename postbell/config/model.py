@@ -3,7 +3,7 @@
 import math
 import re
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
@@ -105,6 +105,7 @@ class NodeSettings(Settings):
     retention: Annotated[float, BeforeValidator(_retention), DURATION_SCHEMA] = setting(
         "7d", "How long delivered events are kept. Also takes `0` and `forever`."
     )
+    log_format: Literal["text", "json"] = setting("text", "`json` writes one object per line.")
     server: ServerSettings = setting({}, "The HTTP API.")
     flower: FlowerSettings | None = setting(
         None, "Celery's dashboard. `postbell run` starts it only where this key is present."

@@ -26,6 +26,7 @@ KNOWN = "postbell:known:"  # period:source; set of event_id hashes
 SNAPSHOTS = "postbell:snapshots:"  # account:source; hash
 ACCEPTED = "postbell:accepted:"  # account:source; set of receipts that the source has yet to act on
 
+HOST_SLOTS = "postbell:host-slots:"  # hash of a host; zset: connection -> the end of its lease
 QUOTA = "postbell:quota:"  # hash of its key; zset of what was spent -> when
 
 VAULT = "postbell:vault"  # hash: entry -> encrypted credentials
