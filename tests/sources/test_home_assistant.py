@@ -73,6 +73,7 @@ class Rig(SourceRig):
         super().__init__(**core.settings(DOOR, PHONE, PLACE, ALARM, LAMP))
         self.core = core
         self.skipped = 0
+        self.store_errors = []
 
     def poll_later(self, seconds):
         self.skipped += seconds
@@ -84,6 +85,8 @@ class Rig(SourceRig):
         self.polls_asked = 0
 
         async def commit(_name, pages):
+            if self.store_errors:
+                raise self.store_errors.pop()
             snapshots = self.snapshots[source.account]
             for page in pages(Poll(msgspec.json.decode(self.cursors[source.account]), snapshots)):
                 self._store(page, snapshots)
@@ -204,6 +207,22 @@ def test_a_poll_may_end_after_any_page(core, rig):
     values = [str(number) for number in range(1100)]
     setting(core, *values)()
     assert [len(rig.poll(most_pages=1)) for _ in range(4)] == [500, 500, 100, 0]
+
+
+def test_a_busy_entity_does_not_take_every_short_turn(core, rig):
+    core.set(LAMP, "on")
+    for number in range(2):
+        core.set(DOOR, str(number))
+        rig.poll(most_pages=1)
+    assert [event.entity_id for event in rig.events] == [DOOR, LAMP]
+
+
+def test_live_changes_outlast_an_outage_of_the_store(core, rig):
+    def happen():
+        rig.store_errors.append(Unavailable("Redis is away."))
+        setting(core, "open", "shut")()
+
+    assert steps(rig.live(happen)) == [("shut", "open"), ("open", "shut")]
 
 
 def test_a_long_gap_is_read_a_day_at_a_time(core, rig):

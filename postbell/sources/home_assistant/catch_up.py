@@ -48,14 +48,17 @@ class CatchUp:
         self._problems: list[str] = []
 
     def pages(self) -> Iterator[Page]:
-        for entity_id, current in self._current_states().items():
-            timeline = self._home.timeline(entity_id, current or State.absent(datetime.now(UTC)))
+        states, absent = self._current_states(), State.absent(datetime.now(UTC))
+        timelines = [self._home.timeline(name, state or absent) for name, state in states.items()]
+        # A turn may end after any page, so busy entities must not always come first.
+        for timeline in sorted(timelines, key=lambda it: it.entity.seen):
+            current = states[timeline.entity_id]
             entity = timeline.entity
             if current and current.updated < entity.seen:
                 timeline.rewind(current)
             elif not current or current.updated > entity.seen or entity.held:
                 yield from self._fill_gap(timeline, current)
-            elif entity.missing_since or not entity.exists:
+            elif entity.missing_since or not entity.exists:  # It is back, just as it was.
                 timeline.rewind(current)
             else:
                 continue

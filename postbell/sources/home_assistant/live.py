@@ -16,6 +16,8 @@ from postbell.sources.home_assistant.states import TICK, Change, State, StateCha
 from postbell.sources.home_assistant.timeline import Timeline
 
 _MOST_WAITING = 50_000
+_PATIENCE_SECONDS = 300
+_RETRY_SECONDS = 0.5
 
 Commit = Callable[[Callable[[Poll], Iterable[Page]]], Awaitable[None]]
 
@@ -38,7 +40,7 @@ class Subscription:
         # The core drops a client that stops reading, so reading goes on during a commit.
         reader = asyncio.create_task(self._read(connection))
         try:
-            await self._commit(partial(self._pages, []))  # It makes follow-up polls prompt again.
+            await self._store([])  # It makes follow-up polls prompt again.
             self._ask_for_poll()
             while True:
                 await self._store_waiting()
@@ -62,12 +64,23 @@ class Subscription:
         while len(taken) < STATES_IN_A_PAGE and not self._waiting.empty():
             taken.append(self._waiting.get_nowait())
         if changes := [it for it in taken if isinstance(it, Change)]:
-            await self._commit(partial(self._pages, changes))
+            await self._store(changes)
         if self._found_gap:
             self._found_gap = False
             self._ask_for_poll()
         if isinstance(taken[-1], Exception):
             raise taken[-1]
+
+    async def _store(self, changes: list[Change]) -> None:
+        """Outlasts a restart of the store, since these changes may be in no history."""
+        deadline = time.time() + _PATIENCE_SECONDS
+        while True:
+            try:
+                return await self._commit(partial(self._pages, changes))
+            except Unavailable:
+                if time.time() > deadline:
+                    raise
+            await asyncio.sleep(_RETRY_SECONDS)
 
     def _pages(self, changes: list[Change], poll: Poll) -> Iterator[Page]:
         home = Home(self._settings, poll, {change.entity_id for change in changes})

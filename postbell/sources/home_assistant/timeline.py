@@ -81,7 +81,7 @@ class Timeline:
         self._advance(state)
 
     def rewind(self, current: State) -> None:
-        """Go on from a state that is older than `seen`, because the clock was set back."""
+        """Go on from a state that is no newer than `seen`, as after the clock was set back."""
         self.release(held_before=float("inf"))
         self._report(current, current.updated)
         self.entity.seen = current.updated
