@@ -9,10 +9,10 @@ from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from postbell.api.authorization import token_in
+from postbell.api.body import MOST_BODY_BYTES, Body, too_large
 from postbell.api.inbound import Inbound
 from postbell.api.paths import Endpoint
 
-MOST_BODY_BYTES = 1_000_000
 _DOCS = ("/docs", "/openapi.json")
 
 
@@ -22,18 +22,6 @@ def _unauthorized(path: str) -> Response:
     else:
         challenge, fix = "Bearer", "Send the token as `Authorization: Bearer TOKEN`."
     return JSONResponse({"detail": fix}, 401, {"WWW-Authenticate": challenge})
-
-
-async def _read_body(request: Request) -> bytes | None:
-    """None if it is too large."""
-    if int(request.headers.get("content-length", 0)) > MOST_BODY_BYTES:
-        return None
-    body = bytearray()
-    async for chunk in request.stream():
-        body += chunk
-        if len(body) > MOST_BODY_BYTES:
-            return None
-    return bytes(body)
 
 
 class Guard:
@@ -50,24 +38,21 @@ class Guard:
         self._endpoints = endpoints
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["path"] in self._inbound.endpoints:
+            return await self._inbound(scope, receive, send)
         request, path = Request(scope, receive), scope["path"]
         endpoint = self._endpoints.get((request.method, path))
         # A browser adds a password by itself, also to requests that another site makes it send.
         # So a password opens only the docs, which change nothing and hold no event.
         given = token_in(request.headers.get("authorization", ""), allow_password=path in _DOCS)
-        is_inbound = request.method == "POST" and path in self._inbound.endpoints
-        if path != "/healthcheck" and not is_inbound and not self._opens(given, endpoint):
+        if path != "/healthcheck" and not self._opens(given, endpoint):
             return await _unauthorized(path)(scope, receive, send)
         try:
-            body = await _read_body(request)
+            body = await Body(receive, request.headers.get("content-length")).read(MOST_BODY_BYTES)
         except ClientDisconnect:
             return None
         if body is None:
-            detail = f"The request's body is larger than {MOST_BODY_BYTES} bytes."
-            return await JSONResponse({"detail": detail}, 413)(scope, receive, send)
-        if is_inbound:
-            response = await self._inbound.answer(path, dict(request.headers), body)
-            return await response(scope, receive, send)
+            return await JSONResponse(too_large(MOST_BODY_BYTES), 413)(scope, receive, send)
         if endpoint:
             # Sinks' routes are percent-encoded, or braces in a name would make a parameter.
             scope = {**scope, "path": quote(path)}

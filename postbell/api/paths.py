@@ -16,6 +16,7 @@ OWN_PATHS = re.compile(
     r"/(healthcheck|docs|openapi\.json|status|events|dead|dead/retry|dead/drop)?"
     r"|/sources/.*/(poll|pause|resume)|/sinks/.*/(replay|pause|resume)"
 )
+_ONLY_DOTS = "has a part that is only dots, which clients remove"
 
 
 class Endpoint(NamedTuple):
@@ -40,8 +41,8 @@ def sink_endpoints(config: Config) -> dict[tuple[str, str], Endpoint]:
                 fault = "belongs to the API"
             elif owner != name:
                 fault = f"is also that of sink {owner!r}"
-            elif {".", ".."} & set(endpoint.path.split("/")):
-                fault = "has a part that is only dots, which clients remove"
+            elif _has_dots(endpoint.path):
+                fault = _ONLY_DOTS
             else:
                 continue
             raise ConfigError(
@@ -56,6 +57,10 @@ def sink_endpoints(config: Config) -> dict[tuple[str, str], Endpoint]:
         ):
             found.setdefault(("GET", bare), stream._replace(action="redirect", path=bare))
     return found
+
+
+def _has_dots(path: str) -> bool:
+    return not {".", ".."}.isdisjoint(path.split("/"))
 
 
 def _endpoints_of(name: str, settings: object) -> list[Endpoint]:
@@ -78,8 +83,9 @@ def inbound_paths(config: Config) -> list[str]:
     paths = [path for gateway in build_gateways(sources) for path in gateway.endpoints()]
     uses = Counter([*paths, *(path for _, path in sink_endpoints(config))])
     for path in paths:
-        if OWN_PATHS.fullmatch(path) or uses[path] > 1:
-            raise ConfigError(f"sources: the URL {path} is taken; change that source's `path`.")
+        if OWN_PATHS.fullmatch(path) or uses[path] > 1 or _has_dots(path):
+            fault = _ONLY_DOTS if _has_dots(path) else "is taken"
+            raise ConfigError(f"sources: the URL {path} {fault}; change that source's `path`.")
     return paths
 
 

@@ -4,7 +4,7 @@
 --   flow, fields, progress, routes (Destinations), events ([id hash, type, entity, route, receipt, group]
 --   each), snapshots (keys), deleted_snapshots, receipts_done, counted.
 -- ARGV: each event's bytes, then each snapshot's.
--- Result: `stored` and `others_wait`; or `refused`: "lease", "cursor", "routes" or "full".
+-- Result: `stored` and `others_wait`; or `refused`: "lease", "cursor", "source", "routes" or "full".
 
 local source = args.source
 local job = K.SOURCE .. source
@@ -12,6 +12,10 @@ local cursor_field = 'cursor:' .. args.account
 if args.lease and not holds(args.lease) then return {refused = 'lease'} end
 if args.lease and (call('HGET', job, cursor_field) or '') ~= args.expected_cursor then
   return {refused = 'cursor'}
+end
+if not args.lease then
+  local state, paused, removed = unpack(call('HMGET', job, 'state', 'paused', 'removed'))
+  if not state or paused or removed then return {refused = 'source'} end
 end
 if number_at(K.STORE, 'routes_revision') ~= args.routes_revision then
   return {refused = 'routes'}
