@@ -20,6 +20,7 @@ from postbell.cli import (
     poll,
     replay,
     roles,
+    schema,
     setup,
     status,
     try_sink,
@@ -46,6 +47,7 @@ class _Postbell(click.Group):
     commands=[
         init.init,
         check.check,
+        schema.schema,
         auth.auth,
         google.google,
         nordigen.nordigen,

@@ -133,14 +133,18 @@ class _ConfigFile:
         if isinstance(section.get("type", Null()), Null):
             section["type"], section.lines = path[1], {"type": line} | section.lines
         kind = section["type"]
-        if isinstance(kind, str) and kind in catalog.types:
-            model = catalog.settings_class(kind)
+        if isinstance(kind, str) and kind in catalog:
+            try:
+                model = catalog.settings_class(kind)
+            except ConfigError as error:
+                self.problems.add(section.lines["type"], (*path, "type"), str(error))
+                return None
             self._variables.fill_in(section, model.variables, line)
             return validate(model, section, path, line, self._folder, self.problems)
         text = f"{'unknown type' if 'type' in entry else 'is required'}; "
-        if similar := closest(str(kind), catalog.types):
+        if similar := closest(str(kind), catalog.names()):
             text += f"did you mean `{similar}`?"
         else:
-            text += f"use one of: {', '.join(catalog.types)}"
+            text += f"use one of: {', '.join(catalog.names())}"
         self.problems.add(section.lines["type"], (*path, "type"), text)
         return None

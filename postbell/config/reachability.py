@@ -2,6 +2,7 @@
 
 import fnmatch
 from collections.abc import Collection, Iterable, Iterator, Sequence
+from typing import Any
 
 from pydantic import BaseModel
 
@@ -11,7 +12,7 @@ from postbell.connectors import SOURCES
 from postbell.matching import matches
 from postbell.settings import SinkSettings
 from postbell.sinks.settings import QueuedSinkSettings
-from postbell.sources.base import EventTypes
+from postbell.sources.base import EventTypes, Source
 from postbell.templates import BatchTemplate, Placeholder, Template, is_index, parse
 
 ALARM_TYPES: EventTypes = {
@@ -31,19 +32,19 @@ _MOST_LISTED = 12
 
 def unmatchable_patterns(config: Config) -> list[str]:
     """A line for each glob of event types or source names that selects nothing."""
-    configured = {source.type for source in config.sources.values()}
+    configured = _classes_of(config, config.sources)
     found = []
     for name, source in config.sources.items():
         for number, rule in enumerate(source.coalesce):
             where: KeyPath = ("sources", name, "coalesce", number, "match")
-            found += _unmatchable(where, rule.match, _event_types([source.type]))
+            found += _unmatchable(where, rule.match, _event_types(_classes_of(config, [name])))
     for name, sink in config.sinks.items():
         ttls = sink.event_ttl if isinstance(sink, QueuedSinkSettings) else ()
         for key, globs in [("match", sink.match), ("event_ttl", ttls)]:
             # A sink may be ready for a source that is added later, so every known type counts.
             # Their code is loaded only where the configured ones do not suffice.
             if _unmatchable((), globs, _event_types(configured)):
-                types = _event_types(configured | _closed_source_types())
+                types = _event_types(configured | _closed_classes())
                 found += _unmatchable(("sinks", name, key), globs, types)
         found += [
             f"{dotted(('sinks', name, 'sources'))}: `{glob}` names no source"
@@ -77,18 +78,22 @@ def impossible_paths(config: Config) -> list[str]:
     return list(dict.fromkeys(found))
 
 
-def _closed_source_types() -> set[str]:
-    return {name for name in SOURCES.types if SOURCES.connector_class(name).event_types is not None}
+def _classes_of(config: Config, sources: Iterable[str]) -> set[type[Source[Any]]]:
+    return {SOURCES.connector_class(config.sources[name].type) for name in sources}
 
 
-def _event_types(source_types: Iterable[str]) -> EventTypes | None:
+def _closed_classes() -> set[type[Source[Any]]]:
+    """Without plug-ins, whose code runs only for a config that names them."""
+    return {it for it in SOURCES.built_in_classes().values() if it.event_types is not None}
+
+
+def _event_types(classes: Iterable[type[Source[Any]]]) -> EventTypes | None:
     """None if one of the sources is open-ended."""
     types = dict(ALARM_TYPES)
-    for name in source_types:
-        declared = SOURCES.connector_class(name).event_types
-        if declared is None:
+    for source_class in classes:
+        if source_class.event_types is None:
             return None
-        types |= declared
+        types |= source_class.event_types
     return types
 
 
@@ -107,8 +112,8 @@ def _sources_named(glob: str, config: Config) -> list[str]:
 def _data_keys(sink: SinkSettings, config: Config) -> set[str] | None:
     """Those of all the events that the sink can receive. None if they cannot be known."""
     names = (name for glob in sink.sources for name in _sources_named(glob, config))
-    for source_types in ({config.sources[name].type for name in names}, None):
-        types = _event_types(_closed_source_types() if source_types is None else source_types)
+    for classes in (_classes_of(config, names), None):
+        types = _event_types(_closed_classes() if classes is None else classes)
         if types is None:
             return None
         if received := [keys for name, keys in types.items() if matches(sink.match, name)]:
