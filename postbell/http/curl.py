@@ -2,6 +2,7 @@
 
 import ipaddress
 import os
+import re
 import ssl
 from pathlib import Path
 from urllib.parse import urlsplit
@@ -38,7 +39,8 @@ def explain(code: int, reason: str) -> str:
     """Why libcurl got no answer."""
     if code == pycurl.E_PEER_FAILED_VERIFICATION:
         return f"{reason}; if the certificate is from a private CA, set `ca_file`"
-    return reason
+    # libcurl quotes a proxy's address that it cannot use, password and all.
+    return re.sub(r"(?is)(proxy\b[^']*)'.*", r"\1the proxy variable", reason)
 
 
 def is_loopback(url: str) -> bool:

@@ -9,8 +9,14 @@ LONGEST_RETRY_AFTER = 86400
 
 def parse_headers(lines: Iterable[bytes]) -> dict[str, str]:
     """By name, in lower case. Of a repeated header, the last counts."""
-    fields = (line.decode("latin-1").partition(":") for line in lines)
-    return {name.lower(): value.strip() for name, colon, value in fields if colon}
+    headers: dict[str, str] = {}
+    for line in lines:
+        name, colon, value = line.decode("latin-1").partition(":")
+        if name.startswith("HTTP/"):  # What came before was a proxy's, or an interim reply's.
+            headers.clear()
+        elif colon:
+            headers[name.lower()] = value.strip()
+    return headers
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

@@ -1,6 +1,8 @@
 """A service's HTTP API as a source sees it: each call gives a good reply or a Postbell error."""
 
 import random
+import re
+import string
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +20,7 @@ from postbell.events import encode_json
 from postbell.http.headers import retry_after
 from postbell.http.settings import HttpSourceSettings
 from postbell.http.transport import LARGEST_RESPONSE, NoAnswer, Response, host_of, send
-from postbell.redaction import Redactor
+from postbell.redaction import Redactor, printable
 
 T = TypeVar("T")
 R = TypeVar("R")
@@ -27,11 +29,27 @@ THROTTLED_SECONDS = 30
 """The wait after a 429 that names none."""
 _PASSING_FAULTS = (500, 502, 503, 504)
 _LONGEST_QUOTE = 300
+_LONGEST_COMPLAINT = 100_000
+_ESCAPE = re.compile(rb"\\(?:\\|ud[89ab]..\\ud[c-f]..|(?P<half>ud[89a-f]..))", re.I)
+_ORIGIN = re.compile(r"https?://[^/?#]*", re.I)
+_USUAL_PORT = re.compile(r"(https://.*):443|(http://.*):80")
 
 
 def segment(text: str) -> str:
     """An id as one part of a path, whatever characters it has."""
     return quote(text, safe="@").replace(".", "%2E" if not text.strip(".") else ".")
+
+
+def _plain(origin: str) -> str:
+    usual = _USUAL_PORT.fullmatch(origin := origin.lower())
+    return usual[1] or usual[2] if usual else origin
+
+
+def _mended(body: bytes) -> bytes:
+    """A service that cuts a text inside an emoji must not make a whole page unreadable."""
+    if b"\\ud" not in body and b"\\uD" not in body:
+        return body
+    return _ESCAPE.sub(lambda escape: rb"\ufffd" if escape["half"] else escape[0], body)
 
 
 @cache
@@ -54,11 +72,15 @@ class Service:
     ) -> None:
         """`url` is what paths are added to. `login_timeout` limits the first request."""
         parts = urlsplit(url)
-        self.origin = settings.base_url or urlunsplit((*parts[:2], "", "", ""))
+        vendors_origin = urlunsplit((*parts[:2], "", "", ""))
+        self.origin = settings.base_url or vendors_origin
+        # Behind a gateway at `base_url`, the vendor's links still name the vendor's host.
+        self._own_origins = {_plain(self.origin), _plain(vendors_origin)}
         self.url = self.origin + parts.path.rstrip("/")
         self.timeout = min(login_timeout or settings.timeout, settings.timeout)
         self._settings = settings
         self._authorization: str | None = None
+        self._sent_tokens: set[str] = set()
 
     def authorization(self, refused: str | None) -> str | None:
         """The `Authorization` header. After a 401 it is asked for another than the `refused`."""
@@ -82,8 +104,9 @@ class Service:
         answer = f"{self.vendor} answered {response.status} {responses.get(response.status, '')}"
         words = ""
         with suppress(Unavailable):  # A proxy's error page, say.
-            token = (self._authorization or "").partition(" ")[2]
-            words = " ".join(Redactor([token, *self.secrets])(self.complaint(response)).split())
+            redact = Redactor([*self._sent_tokens, *self.secrets])
+            complaint = redact(self.complaint(response)[:_LONGEST_COMPLAINT])
+            words = " ".join(printable(complaint).split())
         return f'{answer.rstrip()}: "{words[:_LONGEST_QUOTE]}".' if words else f"{answer.rstrip()}."
 
     def get(self, path: str, shape: type[T], /, **query: object) -> T:
@@ -95,7 +118,7 @@ class Service:
     def read(self, response: Response, shape: type[T]) -> T:
         """The JSON body as any type that msgspec reads. Untyped fractions become `Decimal`."""
         try:
-            value: T = _decoder(shape).decode(response.body)  # type: ignore[arg-type]
+            value: T = _decoder(shape).decode(_mended(response.body))  # type: ignore[arg-type]
         except (ValueError, ArithmeticError, RecursionError) as error:
             raise Unavailable(f"{self.vendor} sent a reply that cannot be read: {error}.") from None
         return value
@@ -136,22 +159,37 @@ class Service:
             raise failure
         return response
 
+    def after_origin(self, link: str) -> str:
+        """A link's path and query. One to another host is refused: it would get our credentials."""
+        origin = _ORIGIN.match(link)
+        if not origin:
+            raise Unavailable(f"{self.vendor} sent a link that is no web address.")
+        if _plain(origin[0]) not in self._own_origins:
+            host = printable(host_of(link))[:_LONGEST_QUOTE]
+            raise Unavailable(f"{self.vendor} sent a link to another host, {host}.")
+        return link[origin.end() :]
+
     def _address(self, path: str, query: Mapping[str, object]) -> str:
-        url = self.url + path if path.startswith("/") else path
-        if not url.lower().startswith(f"{self.origin.lower()}/"):  # It would get our credentials.
-            raise Unavailable(f"{self.vendor} sent a link to another host, {host_of(url)}.")
+        start, rest = (
+            (self.url, path) if path[:1] == "/" else (self.origin, self.after_origin(path))
+        )
+        url = start + quote(
+            rest, safe=string.punctuation
+        )  # libcurl takes only ASCII, and no space.
         given = {
             key: str(value).lower() if isinstance(value, bool) else value
             for key, value in query.items()
             if value is not None
         }
-        return f"{url}?{urlencode(given, doseq=True, quote_via=quote)}" if given else url
+        added = urlencode(given, doseq=True, quote_via=quote)
+        return f"{url}{'&' if '?' in url else '?'}{added}" if added else url
 
     def _send_authorized(
         self, method: str, url: str, headers: Mapping[str, str], body: bytes | None, most_bytes: int
     ) -> Response:
         def send_with(authorization: str | None) -> Response:
             self._authorization = authorization
+            self._sent_tokens.add((authorization or "").rpartition(" ")[2])
             return send(
                 method,
                 url,
@@ -189,5 +227,16 @@ def in_parallel(call: Callable[[T], R], items: Iterable[T], at_once: int) -> lis
     items = list(items)
     if len(items) < 2:
         return list(map(call, items))
+    failures: list[Exception] = []
+
+    def call_unless_failed(item: T) -> R:
+        if failures:
+            raise failures[0]
+        try:
+            return call(item)
+        except Exception as error:
+            failures.append(error)
+            raise
+
     with ThreadPoolExecutor(at_once, "request") as pool:
-        return list(pool.map(call, items))
+        return list(pool.map(call_unless_failed, items))

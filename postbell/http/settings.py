@@ -9,7 +9,7 @@ from postbell.settings import ConfigFile, Duration, Settings, SourceSettings, se
 
 class ServiceSettings(Settings):
     base_url: str | None = setting(
-        None, "Scheme and host to use in place of the vendor's, as for a national cloud or a test."
+        None, "Scheme and host to use in place of the vendor's, as for a gateway or a test."
     )
     ca_file: ConfigFile | None = setting(None, "PEM file of a private CA to trust.")
 

@@ -3,12 +3,12 @@
 A URL may hold a token, so no error here shows more of one than its host.
 """
 
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
-from urllib.parse import urlsplit
 
 import pycurl
 
@@ -30,6 +30,9 @@ class NoAnswer(Unavailable):
 class TooLarge(Unavailable):
     """The response's body is over the limit that the caller set."""
 
+    beginning = b""
+    """The part of the body that came."""
+
 
 @dataclass(frozen=True)
 class Response:
@@ -40,7 +43,7 @@ class Response:
 
 
 def host_of(url: str) -> str:
-    return urlsplit(url).netloc.rpartition("@")[2]
+    return re.split(r"[/?#]", url.partition("://")[2], maxsplit=1)[0].rpartition("@")[2]
 
 
 def send(
@@ -61,6 +64,7 @@ def send(
         curl.aim(handle, url, timeout)
         curl.trust(handle, ca_file, and_public=True)  # The file may be meant for another server.
         handle.setopt(pycurl.CUSTOMREQUEST, method)
+        handle.setopt(pycurl.PATH_AS_IS, True)  # Or an id of ".." would lead to another path.
         # An empty value keeps libcurl from waiting for a "100 Continue" before a large body.
         handle.setopt(pycurl.HTTPHEADER, [*map(str.encode, lines), b"Expect:"])
         if body is not None:
@@ -75,7 +79,9 @@ def send(
             handle.perform()
         except pycurl.error as error:
             if content.tell() > most_bytes:
-                raise TooLarge(f"{host_of(url)} sent more than {most_bytes:,} bytes.") from None
+                too_large = TooLarge(f"{host_of(url)} sent more than {most_bytes:,} bytes.")
+                too_large.beginning = content.getvalue()
+                raise too_large from None
             failure = NoAnswer(f"No answer from {host_of(url)}: {curl.explain(*error.args)}.")
             failure.timed_out = error.args[0] == pycurl.E_OPERATION_TIMEDOUT
             raise failure from None
