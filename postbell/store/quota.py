@@ -16,7 +16,7 @@ class RedisQuota:
             return
         result = self._store.run(
             "spend_quota",
-            name=short_hash(key, 16),
+            name=short_hash(f"{per:g} {key}", 16),  # A short period must not trim a long one.
             cost=cost,
             limit=limit,
             period_ms=math.ceil(per * 1000),

@@ -10,7 +10,8 @@ end
 
 call('ZREMRANGEBYSCORE', key, '-inf', now - args.period_ms)
 local first = totals(call('ZRANGE', key, 0, 0)[1])
-local _, last = totals(call('ZRANGE', key, -1, -1)[1])
+local newest = call('ZRANGE', key, -1, -1, 'WITHSCORES')
+local _, last = totals(newest[1])
 local excess = last - first + math.min(args.cost, args.limit) - args.limit
 if excess > 0 then
   local spent = call('ZRANGE', key, 0, excess - 1, 'WITHSCORES')
@@ -20,5 +21,7 @@ if excess > 0 then
   end
 end
 -- Padded, because members of one millisecond are sorted as text.
-call('ZADD', key, now, string.format('%015d:%d', last, last + args.cost))
+local member = string.format('%015d:%d', last, last + args.cost)
+-- The totals must stay in order, even if the clock is set back.
+call('ZADD', key, math.max(now, tonumber(newest[2] or 0)), member)
 call('PEXPIRE', key, args.period_ms)
