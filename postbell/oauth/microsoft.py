@@ -21,8 +21,6 @@ from postbell.oauth.grant import USUAL_LIFETIME, Grant, Tokens
 from postbell.oauth.microsoft_errors import explain
 from postbell.oauth.settings import Access, MicrosoftSettings
 
-_BASE_URL = "https://login.microsoftonline.com"
-
 
 def microsoft_grant(source_name: str, access: Access, settings: MicrosoftSettings) -> Grant:
     kind = MicrosoftApp if settings.is_app_only else MicrosoftUser
@@ -33,7 +31,7 @@ class _Http:
     """msal's HTTP client. It reaches the configured address and no other."""
 
     def __init__(self, settings: MicrosoftSettings, timeout: float) -> None:
-        self._base_url = settings.base_url or _BASE_URL
+        self._base_url = settings.login_url
         self._tenant = settings.tenant
         self._endpoint = Endpoint(settings.ca_file, timeout)
         self.authority = f"https://{urlsplit(self._base_url).netloc}/{settings.tenant}"

@@ -71,6 +71,10 @@ class MicrosoftSettings(OAuthSettings):
         return self._given_of(MicrosoftSettings)
 
     @property
+    def login_url(self) -> str:
+        return self.base_url or "https://login.microsoftonline.com"
+
+    @property
     def is_app_only(self) -> bool:
         return self.client_secret is not None or self.certificate_file is not None
 
