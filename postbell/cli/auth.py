@@ -1,9 +1,10 @@
 """`postbell auth`: sign a user in, and store the tokens for the workers."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -14,12 +15,18 @@ from postbell.errors import CredentialsRejected, PostbellError, Unavailable
 if TYPE_CHECKING:
     from postbell.config.model import Config
     from postbell.oauth.grant import Grant, Tokens
+    from postbell.oauth.settings import Access
     from postbell.oauth.supply import TokenSupply
     from postbell.sources.base import Vault
 
-_TIMEOUT = 30
+SIGN_IN_TIMEOUT = 30
 
 source_argument = click.argument("source", required=False)
+credentials_option = click.option(
+    "--credentials-file",
+    type=click.Path(dir_okay=False, path_type=Path),
+    help='The JSON file of your "Desktop app" OAuth client. Needed only the first time.',
+)
 
 
 @click.group()
@@ -30,19 +37,15 @@ def auth() -> None:
 @auth.command()
 @source_argument
 @config_option
-@click.option(
-    "--credentials-file",
-    type=click.Path(dir_okay=False, path_type=Path),
-    help='The JSON file of your "Desktop app" OAuth client. Needed only the first time.',
-)
+@credentials_option
 def google(source: str | None, config_path: Path, credentials_file: Path | None) -> None:
     """Sign in to Google in a browser. SOURCE may be left out if only one can be meant."""
     from postbell.oauth.browser import Browser
     from postbell.oauth.google import NEW_CLIENT, GoogleUser
     from postbell.oauth.google_files import read_client
 
-    def sign_in(grant: "Grant", stored: "Tokens | None") -> "Tokens":
-        assert isinstance(grant, GoogleUser)
+    def sign_in(name: str, access: "Access", settings: Any, stored: "Tokens | None") -> "Tokens":
+        grant = GoogleUser(name, access, settings)
         if credentials_file:
             client = read_client(credentials_file.expanduser())
         elif known := (stored.client if stored else grant.client_in_file):
@@ -53,7 +56,7 @@ def google(source: str | None, config_path: Path, credentials_file: Path | None)
                 f"`{grant.sign_in_command} --credentials-file FILE`."
             )
         with Browser(click.echo) as browser:
-            return grant.sign_in(client, browser, _TIMEOUT)
+            return grant.sign_in(client, browser, SIGN_IN_TIMEOUT)
 
     _authorize(config_path, "google", source, GoogleUser, sign_in)
 
@@ -67,12 +70,12 @@ def microsoft(source: str | None, config_path: Path, in_browser: bool) -> None:
     from postbell.oauth.browser import Browser
     from postbell.oauth.microsoft import MicrosoftUser
 
-    def sign_in(grant: "Grant", _stored: "Tokens | None") -> "Tokens":
-        assert isinstance(grant, MicrosoftUser)
+    def sign_in(name: str, access: "Access", settings: Any, _stored: "Tokens | None") -> "Tokens":
+        grant = MicrosoftUser(name, access, settings)
         if not in_browser:
-            return grant.sign_in_by_code(click.echo, _TIMEOUT)
+            return grant.sign_in_by_code(click.echo, SIGN_IN_TIMEOUT)
         with Browser(click.echo) as browser:
-            return grant.sign_in_by_browser(browser, _TIMEOUT)
+            return grant.sign_in_by_browser(browser, SIGN_IN_TIMEOUT)
 
     _authorize(config_path, "microsoft", source, MicrosoftUser, sign_in)
 
@@ -82,7 +85,7 @@ def _authorize(
     vendor: str,
     source: str | None,
     kind: type["Grant"],
-    sign_in: Callable[["Grant", "Tokens | None"], "Tokens"],
+    sign_in: Callable[[str, "Access", Any, "Tokens | None"], "Tokens"],
 ) -> None:
     from postbell.config.loader import load_config
     from postbell.store import jobs, vetting
@@ -93,14 +96,18 @@ def _authorize(
     # Redis is tried first, so that nobody signs in for nothing, and is not held meanwhile.
     with open_vaults(config) as vaults:
         vetting.vet_server(vaults.store)
-        supply = _supply(config, names[0], vaults.of(names[0]))
-        stored = supply.stored()
-    click.echo(f"Sign in as {supply.grant.access.user or 'the user'} for {', '.join(names)}.")
-    tokens = _try_out(config, names[0], sign_in(supply.grant, stored))
+        supplies = [_supply(config, name, vaults.of(name)) for name in names]
+        stored = next(filter(None, (supply.stored() for supply in supplies)), None)
+    scopes = dict.fromkeys(scope for supply in supplies for scope in supply.grant.access.scopes)
+    access = replace(supplies[0].grant.access, scopes=tuple(scopes))
+    click.echo(f"Sign in as {access.user or 'the user'} for {', '.join(names)}.")
+    tried = _try_out(config, names, sign_in(names[0], access, config.sources[names[0]], stored))
     with open_vaults(config) as vaults:
-        _supply(config, names[0], vaults.of(names[0])).replace(tokens)
         for name in names:
-            vaults.of(name).get(supply.key)  # From now on it counts as a user of the entry.
+            supply = _supply(config, name, vaults.of(name))
+            if tokens := tried.pop(supply.key, None):
+                supply.replace(tokens)
+            supply.stored()  # From now on it counts as a user of the entry.
             jobs.request_poll(vaults.store, name)
     click.echo("Signed in. A running Postbell goes on at once; otherwise start `postbell run`.")
 
@@ -113,44 +120,52 @@ def _sources_of_one_user(
 
     if source is not None:
         require_name("source", source, config.sources)
-    keys: dict[str, str] = {}
+    signers: dict[str, object] = {}
     for name, settings in config.sources.items():
         if (access := access_of(settings)) and access.vendor == vendor:
-            supply = _supply(config, name, _TrialVault())
+            supply = _supply(config, name, TrialVault())
             try:
                 if isinstance(supply.grant, kind):
-                    keys[name] = supply.key
+                    signers[name] = getattr(settings, "base_url", None), supply.grant.signer
             except CredentialsRejected:  # Another source's bad file must not stop this sign-in.
                 if source in (None, name):
                     raise
-    if not keys or (source is not None and source not in keys):
+    if not signers or (source is not None and source not in signers):
         raise PostbellError(
             f"{'No source needs a' if source is None else f'{source} needs no'} sign-in to "
-            f"{vendor.title()}. That is for a source with `provider: "
-            f"{'gmail' if vendor == 'google' else 'outlook'}` and no password, service account, "
-            "secret or certificate."
+            f"{vendor.title()}. That is for a source that reads from {vendor.title()} and has no "
+            "password, service account, secret or certificate."
         )
-    if source is None and len(set(keys.values())) > 1:
-        raise PostbellError(f"Name the source to sign in for: {', '.join(keys)}.")
-    first = source or next(iter(keys))
-    return [first, *(name for name in keys if name != first and keys[name] == keys[first])]
+    if source is None and len(set(signers.values())) > 1:
+        raise PostbellError(f"Name the source to sign in for: {', '.join(signers)}.")
+    first = source or next(iter(signers))
+    return [first, *(it for it in signers if it != first and signers[it] == signers[first])]
 
 
-def _try_out(config: "Config", name: str, tokens: "Tokens") -> "Tokens":
-    """Log in before storing, so that a sign-in as the wrong user replaces nothing."""
+def _try_out(config: "Config", names: Sequence[str], tokens: "Tokens") -> dict[str, "Tokens"]:
+    """Log in before storing, so that a sign-in as the wrong user replaces nothing.
+
+    Returns the tokens for each entry of the vault that these sources use.
+    """
     from postbell.connectors import build_source
 
-    source = build_source(name, config.sources[name])
-    source.vault = _TrialVault()
-    supply = _supply(config, name, source.vault)
-    supply.replace(tokens)
-    try:
-        source.check()
-    except CredentialsRejected as error:
-        raise PostbellError(f"{error} Nothing was stored.") from None
-    except Unavailable as error:
-        click.echo(f"Warning: the sign-in worked, but {name} cannot be read now. {error}", err=True)
-    return supply.stored() or tokens
+    tried: dict[str, Tokens] = {}
+    for name in names:
+        source = build_source(name, config.sources[name])
+        source.vault, source.quota = TrialVault(), _NoLimit()
+        supply = _supply(config, name, source.vault)
+        if supply.key in tried:
+            continue
+        supply.replace(tokens)
+        try:
+            source.check()
+        except CredentialsRejected as error:
+            raise PostbellError(f"{name}: {error} Nothing was stored.") from None
+        except Unavailable as error:
+            warning = f"Warning: the sign-in worked, but {name} cannot be read now. {error}"
+            click.echo(warning, err=True)
+        tried[supply.key] = supply.stored() or tokens
+    return tried
 
 
 def _supply(config: "Config", name: str, vault: "Vault") -> "TokenSupply":
@@ -162,7 +177,12 @@ def _supply(config: "Config", name: str, vault: "Vault") -> "TokenSupply":
     return TokenSupply(name, settings, vault)
 
 
-class _TrialVault:
+class _NoLimit:
+    def spend(self, key: str, cost: int = 1, *, limit: int, per: float) -> None:
+        """A trial makes too few calls to count."""
+
+
+class TrialVault:
     """Keeps its entries in memory."""
 
     def __init__(self) -> None:

@@ -83,14 +83,20 @@ class GoogleUser(_GoogleGrant):
     @property
     def identity(self) -> tuple[object, ...]:
         # With the file's token in it, a replaced file wins over what is stored.
-        return (self.access.user or "").lower(), self._file.get("refresh_token")
+        token = self._file.get("refresh_token")
+        return (self.access.user or "").lower(), token or (
+            None if self.access.user else self.signer
+        )
+
+    @property
+    def signer(self) -> tuple[object, ...]:
+        """Google gives one token for all of its APIs."""
+        return (self.access.user.lower() if self.access.user else str(self._settings.token_file),)
 
     @property
     def advice(self) -> str:
-        return (
-            f"run `{self.sign_in_command}`, sign in as {self.access.user} and allow "
-            f"{' '.join(self.access.scopes)}"
-        )
+        as_whom = f", sign in as {self.access.user}" if self.access.user else ""
+        return f"run `{self.sign_in_command}`{as_whom} and allow {' '.join(self.access.scopes)}"
 
     @property
     def client_in_file(self) -> dict[str, str] | None:

@@ -1,10 +1,14 @@
-"""Reads Google's three kinds of credential file, and says so when one is given for another."""
+"""Google's three kinds of credential file. Says so when one is given for another."""
 
 import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from postbell.errors import CredentialsRejected
+from postbell.errors import CredentialsRejected, PostbellError
 from postbell.settings import split_url
 
 TOKEN_URI = "https://oauth2.googleapis.com/token"
@@ -33,6 +37,35 @@ def read_client(path: Path) -> dict[str, str]:
 
 def client_in(info: dict[str, Any]) -> dict[str, str]:
     return {key: info[key] for key in (*_CLIENT_KEYS, "token_uri", "auth_uri")}
+
+
+@contextmanager
+def token_file_writer(path: Path) -> Iterator[Callable[[Mapping[str, object]], None]]:
+    """Fails before the sign-in if it cannot write. The file is private, and replaced whole."""
+
+    def write(info: Mapping[str, object]) -> None:
+        with _writing(path), draft.open("w") as file:
+            print(json.dumps({"type": "authorized_user", **info}, indent=2), file=file, flush=True)
+            os.fsync(file.fileno())
+            draft.replace(path)
+
+    with _writing(path):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        descriptor, name = tempfile.mkstemp(dir=path.parent, prefix=".")
+    os.close(descriptor)
+    draft = Path(name)
+    try:
+        yield write
+    finally:
+        draft.unlink(missing_ok=True)
+
+
+@contextmanager
+def _writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise PostbellError(f"Cannot write {path}: {error.strerror}.") from None
 
 
 def _read(path: Path, marker: str) -> dict[str, Any]:

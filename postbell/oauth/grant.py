@@ -5,6 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import Self
+from urllib.parse import urlsplit
 
 from postbell.errors import CredentialsRejected
 from postbell.oauth.settings import Access
@@ -44,6 +45,11 @@ class Grant(ABC):
     @abstractmethod
     def identity(self) -> tuple[object, ...]:
         """Sources with the same identity and scopes share their tokens."""
+
+    @property
+    def signer(self) -> tuple[object, ...]:
+        """One sign-in can serve all sources with the same signer. A token opens one resource."""
+        return self.identity, frozenset(urlsplit(scope).netloc for scope in self.access.scopes)
 
     @property
     @abstractmethod

@@ -69,10 +69,10 @@ def browse(service, url):
         browser.open(form["action"], urlencode(form["fields"]).encode()).close()
 
 
-def sign_in(postbell, service, *arguments, exit_code=0, at_page=browse):
+def sign_in(postbell, service, *arguments, group="auth", exit_code=0, at_page=browse):
     """Run `postbell auth` and return what it printed. What `at_page` returns is typed into it."""
     with subprocess.Popen(
-        [BIN / "postbell", "auth", *arguments],
+        [BIN / "postbell", group, *arguments],
         cwd=postbell.folder,
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,

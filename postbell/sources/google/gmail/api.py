@@ -99,8 +99,8 @@ class GmailApi(GoogleApi):
         self,
         settings: GmailSettings,
         tokens: TokenSupply,
+        quota: Quota,
         login_timeout: float | None = None,
-        quota: Quota | None = None,
     ) -> None:
         super().__init__(_URL, settings, tokens, login_timeout)
         self.settings = settings
@@ -112,8 +112,7 @@ class GmailApi(GoogleApi):
     def spend(self, units: int) -> None:
         """Raises `NotYet` if they would pass the quota, which a mailbox's sources share."""
         key = f"gmail {self.origin} {self.address or self.tokens.source_name}"
-        if self._quota is not None:
-            self._quota.spend(key, units, limit=self.settings.quota_per_minute, per=60)
+        self._quota.spend(key, units, limit=self.settings.quota_per_minute, per=60)
 
     def profile(self) -> Profile:
         self.spend(_PROFILE_UNITS)
@@ -167,16 +166,14 @@ class GmailApi(GoogleApi):
         self, message_id: str, query: dict[str, object], most_bytes: int = LARGEST_RESPONSE
     ) -> Fetched:
         path = f"/messages/{segment(message_id)}"
-        response = self.request("GET", path, query, allow=[400, 404, 500], most_bytes=most_bytes)
-        if response.status == 404:
-            return None
-        if failure := self.failure(response):
-            if isinstance(failure, Unavailable) and not failure.retry_after:
-                return BadMessage(str(failure))
-            raise failure
         try:
+            response = self.request("GET", path, query, allow=[404], most_bytes=most_bytes)
+            if response.status == 404:
+                return None
             message = self.read(response, Message)
         except Unavailable as error:
+            if error.retry_after or (isinstance(error, TooLarge) and query["format"] == "raw"):
+                raise
             return BadMessage(str(error))
         if query["format"] == "raw" and message.raw is None:
             return BadMessage("Gmail sent a message without its content.")

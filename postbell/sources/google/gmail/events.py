@@ -70,7 +70,7 @@ class Mail:
 
     def events(self, label_ids: Collection[str]) -> list[Event]:
         """`label_ids` are those that it arrived with."""
-        mail, *others = self._read()
+        mail, *others = (replace(it, summary=it.summary or "(no subject)") for it in self._read())
         if "SENT" not in label_ids:
             return [mail, *others]
         sent = replace(mail, event_type="gmail.message_sent")
@@ -119,7 +119,7 @@ class Mail:
             event_type="gmail.message_received",
             entity_id=message.id,
             occurred_at=self._received_at(),
-            summary=" ".join(data["subject"].split())[:MAX_SUMMARY] or "(no subject)",
+            summary=" ".join(data["subject"].split())[:MAX_SUMMARY],
             data=data | {"omitted": problem},
         )
         return [event]

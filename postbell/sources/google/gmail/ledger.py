@@ -1,6 +1,6 @@
 """Decides what each change means, given what is known of its message."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Sequence
 
 from msgspec.structs import replace
 
@@ -23,12 +23,15 @@ class Ledger:
         self._included = set(settings.label_ids)
         self._excluded = {*settings.exclude_label_ids, "DRAFT"} - self._included
         self._known: dict[str, Known] = {}
+        self._arriving: set[str] = set()
 
-    def load(self, changes: Iterable[Change]) -> None:
+    def load(self, changes: Sequence[Change]) -> None:
         """Must come before the other methods see these changes."""
         self._known = self.memory.get_many(change.message.id for change in changes)
+        self._arriving = {change.message.id for change in changes if change.kind == "added"}
 
     def needs_message(self, change: Change) -> bool:
+        """Once false, it stays so whichever of the loaded changes are applied first."""
         if change.kind in ("listed", "deleted"):
             return change.kind == "listed"
         if self._may_admit(change):
@@ -56,7 +59,7 @@ class Ledger:
         return is_included and self._excluded.isdisjoint(labels)
 
     def _labels_after(self, change: Change) -> list[str] | None:
-        if change.message.label_ids is not None or change.kind == "added":
+        if change.message.label_ids is not None:
             return change.message.label_ids
         known = self._known.get(change.message.id)
         if not known or known.label_ids is None:
@@ -65,11 +68,10 @@ class Ledger:
         return others + change.label_ids if change.kind == "label_added" else others
 
     def _may_admit(self, change: Change) -> bool:
-        standing = self._of(change.message).standing
-        labels = self._labels_after(change)
+        standing, labels = self._of(change.message).standing, change.message.label_ids
         if standing in ("reported", "dropped") or not (labels is None or self._selects(labels)):
             return False
-        if change.kind == "added" or standing == "waiting":
+        if standing == "waiting" or change.message.id in self._arriving:
             return True
         opening = self._included if change.kind == "label_added" else self._excluded
         return not opening.isdisjoint(change.label_ids)
@@ -106,10 +108,10 @@ class Ledger:
         if change.record_id <= self._of(stub).compared_at:
             return []
         labels = self._labels_after(change)
-        if labels is None:
-            labels = (
-                message.label_ids if message else change.label_ids * (change.kind == "label_added")
-            )
+        if labels is None and message:
+            labels = message.label_ids
+        elif labels is None:
+            labels = change.label_ids if change.kind == "label_added" else []
         # Deleting spam takes its label off too, and is no rescue.
         is_trash = message and "TRASH" in set(message.label_ids) - self._included
         if message and not is_trash and self._may_admit(change):

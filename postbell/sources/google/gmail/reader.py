@@ -74,19 +74,12 @@ class Reader:
         """The first of these changes, and the messages that they need."""
         self.ledger.load(changes)
         ids: dict[str, None] = {}
-        earlier: set[str] = set()
         for count, change in enumerate(changes):
-            message_id = change.message.id
-            if message_id not in ids:
-                # What it needs can depend on an earlier change, which must be applied first.
-                is_unsure = message_id in earlier and change.kind != "deleted"
-                is_needed = self.ledger.needs_message(change)
-                if is_unsure or (is_needed and len(ids) == self.api.batch_size):
+            if change.message.id not in ids and self.ledger.needs_message(change):
+                if len(ids) == self.api.batch_size:
                     changes = changes[:count]
                     break
-                if is_needed:
-                    ids[message_id] = None
-            earlier.add(message_id)
+                ids[change.message.id] = None
         return changes, self.api.messages(list(ids))
 
     def _try(self, change: Change, message: Fetched) -> BadMessage | None:

@@ -32,7 +32,7 @@ class GmailSource(Source[GmailSettings]):
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         tokens = TokenSupply(self.name, self.settings, self.vault)
-        api = GmailApi(self.settings, tokens, poll.login_timeout, self.quota)
+        api = GmailApi(self.settings, tokens, self.quota, poll.login_timeout)
         cursor: Cursor | None = msgspec.convert(poll.cursor, Cursor | None)
         login = _fingerprint(tokens)
         if not cursor or cursor.login != login:
@@ -60,7 +60,8 @@ class GmailSource(Source[GmailSettings]):
         )
 
     def check(self) -> None:
-        self._profile(GmailApi(self.settings, TokenSupply(self.name, self.settings, self.vault)))
+        tokens = TokenSupply(self.name, self.settings, self.vault)
+        self._profile(GmailApi(self.settings, tokens, self.quota))
 
     @classmethod
     def clean_up(cls, name: str, note: bytes, vault: Vault) -> None:
