@@ -5,7 +5,7 @@ from statistics import median
 
 import click
 
-from benchmarks.measure import fill_mailbox, measure_backfill
+from benchmarks.measure import Course, fill_mailboxes, measure_backfill
 from benchmarks.programs import postbell
 from benchmarks.workload import SmallMail
 from tests.servers.dovecot import Dovecot
@@ -40,12 +40,13 @@ def main(small, large, runs, seed):
     results = {user: [] for user in counts}
     print(f"{os.cpu_count()} cores")
     with Dovecot() as dovecot:
+        courses = {user: Course(dovecot, [user], workload, counts[user]) for user in counts}
         for user, mails in counts.items():
-            size = fill_mailbox(dovecot, user, workload, mails)
+            size = fill_mailboxes(courses[user])
             print(f"Stored {mails:,} mails of {size / 1000:.1f} KB on average", flush=True)
         for number in range(1, runs + 1):
             for user, mails in counts.items():
-                run = measure_backfill(postbell(), dovecot, user, workload, mails)
+                run = measure_backfill(postbell(), courses[user])
                 results[user].append(run)
                 print(f"Run {number}, {user}: {mails / run.seconds:,.0f} mails/s", flush=True)
     report([(counts[user], results[user]) for user in counts])

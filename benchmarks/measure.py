@@ -5,6 +5,7 @@ import email.policy
 import hashlib
 import json
 import os
+import re
 import tempfile
 import time
 from dataclasses import dataclass
@@ -14,20 +15,38 @@ import psutil
 import yaml
 
 from benchmarks.receiver import Receiver
+from benchmarks.workload import Workload
 from tests.servers.deployment import WEBHOOK_SECRET, imap_account
-from tests.servers.support import running, wait_until
+from tests.servers.dovecot import Dovecot
+from tests.servers.support import free_port, running, wait_until
 
 MEMORY_INTERVAL = 1
 """Reading a process's pages takes CPU from the race, the more so the more processes there are."""
 STALL_TIMEOUT = 60
+LOGIN = re.compile(rb"(?:Login|Logged in): user=")
 
 
 @dataclass
 class Run:
     seconds: float
     cpu_seconds: float
+    dovecot_cpu_seconds: float
+    receiver_cpu_seconds: float
     peak_bytes: int
     peak_bytes_without_redis: int
+
+
+@dataclass
+class Course:
+    """What each program in a race has to do: bring `mails`, spread over `users`, to each sink."""
+
+    dovecot: Dovecot
+    users: list[str]
+    workload: Workload
+    mails: int
+    sinks: int = 1
+    relay: object = None
+    """Where the programs connect, if not to Dovecot itself."""
 
 
 class ProcessTree:
@@ -35,7 +54,6 @@ class ProcessTree:
 
     def __init__(self, pid):
         self._root = psutil.Process(pid)
-        self._next_sample = 0
         self.peak_bytes = self.peak_bytes_without_redis = 0
 
     def cpu_seconds(self):
@@ -43,13 +61,13 @@ class ProcessTree:
         return sum(self._each(lambda process: sum(process.cpu_times()[:4])))
 
     def sample_memory(self):
-        """Raise the peaks to the summed PSS, which counts shared pages once."""
-        if time.monotonic() >= self._next_sample:
-            used = self._each(lambda process: (process.name(), process.memory_full_info().pss))
-            self.peak_bytes = max(self.peak_bytes, sum(size for _, size in used))
-            own = sum(size for name, size in used if not name.startswith("redis"))
-            self.peak_bytes_without_redis = max(self.peak_bytes_without_redis, own)
-            self._next_sample = time.monotonic() + MEMORY_INTERVAL
+        """Return the summed PSS, which counts shared pages once, and raise the peaks to it."""
+        used = self._each(lambda process: (process.name(), process.memory_full_info().pss))
+        total = sum(size for _, size in used)
+        own = sum(size for name, size in used if not name.startswith("redis"))
+        self.peak_bytes = max(self.peak_bytes, total)
+        self.peak_bytes_without_redis = max(self.peak_bytes_without_redis, own)
+        return total
 
     def has_ended(self):
         # Not Popen.poll(): reaping the process would take its CPU times away.
@@ -66,13 +84,20 @@ class ProcessTree:
         return values
 
 
-def started(command, accounts, url):
-    """Start a program that reads these IMAP accounts and POSTs to `url`."""
-    config = {
+def mail_config(accounts, *urls):
+    """Postbell's config for reading these IMAP accounts and POSTing each mail to each URL."""
+    return {
         "sources": {account["username"]: {"type": "imap", **account} for account in accounts},
-        "sinks": {"app": {"type": "webhook", "url": url, "secret": WEBHOOK_SECRET}},
+        "sinks": {
+            f"app{number}": {"type": "webhook", "url": url, "secret": WEBHOOK_SECRET}
+            for number, url in enumerate(urls)
+        },
     }
-    return started_with(command, config, {"accounts": accounts, "url": url})
+
+
+def started(command, accounts, *urls):
+    config = mail_config(accounts, *urls) | {"server": {"port": free_port()}}
+    return started_with(command, config, {"accounts": accounts, "urls": urls})
 
 
 @contextlib.contextmanager
@@ -91,20 +116,27 @@ def started_with(command, config, job=None):
 
 def wait_for_mails(receiver, count, tree):
     arrived, progressed_at = 0, time.monotonic()
+    sample_at = time.monotonic() + MEMORY_INTERVAL / 4
     while receiver.count < count:
         if receiver.count > arrived:
             arrived, progressed_at = receiver.count, time.monotonic()
         elif time.monotonic() - progressed_at > (1 if tree.has_ended() else STALL_TIMEOUT):
             raise RuntimeError(f"Only {arrived} of {count} mails arrived.")
-        tree.sample_memory()
+        if time.monotonic() >= sample_at:
+            tree.sample_memory()
+            sample_at = time.monotonic() + MEMORY_INTERVAL
         time.sleep(0.02)
 
 
-def verify(deliveries, workload, count):
-    """Check that each mail came once, and compare the samples with Python's own parser."""
-    if deliveries.arrived_at.keys() != set(range(count)) or deliveries.requests != count:
+def verify(deliveries, workload, count, sinks=1):
+    """Check that each mail came once to each sink, and compare samples with Python's own parser."""
+    if (
+        deliveries.arrived_at.keys() != set(range(count))
+        or not len(deliveries.copies) == deliveries.copies.total() == count * sinks
+        or deliveries.requests > count * sinks
+    ):
         raise RuntimeError(
-            f"{deliveries.requests} requests did not hold each of {count} mails once."
+            f"{deliveries.requests} requests did not hold each of {count} mails once for each sink."
         )
     for number, body in deliveries.samples.items():
         data = json.loads(body)["data"]
@@ -127,35 +159,54 @@ def verify(deliveries, workload, count):
                 raise RuntimeError(f"Mail {number} arrived with a wrong `{key}`.")
 
 
-def measure_backfill(command, dovecot, user, workload, count):
-    """Time a program from its IMAP login to its delivery of the mailbox's last mail."""
-    logins = dovecot.logins(user)
-    with Receiver() as receiver:
-        with started(command, [imap_account(dovecot, user)], receiver.url) as (tree, _):
-            wait_until(lambda: dovecot.logins(user) > logins or tree.has_ended(), interval=0.002)
+def measure_backfill(command, course):
+    """Time a program from its first IMAP login to its last delivery."""
+    dovecot = course.dovecot
+    accounts = [imap_account(course.relay or dovecot, user) for user in course.users]
+    server = ProcessTree(int((dovecot.root / "run" / "master.pid").read_text()))
+    with Receiver() as receiver, (dovecot.root / "dovecot.log").open("rb") as log:
+        log.seek(0, os.SEEK_END)
+        urls = [f"{receiver.url}/{number}" for number in range(course.sinks)]
+        with started(command, accounts, *urls) as (tree, _):
+            trees = [tree, server, ProcessTree(receiver.pid)]
+            # Those two are idle until the login, and to read them takes time.
+            others_before = [each.cpu_seconds() for each in trees[1:]]
+            wait_until(lambda: LOGIN.search(log.read()) or tree.has_ended(), interval=0.002)
             logged_in_at = time.monotonic()
-            cpu_at_login = tree.cpu_seconds()
-            wait_for_mails(receiver, count, tree)
-            cpu_seconds = tree.cpu_seconds() - cpu_at_login
+            before = [tree.cpu_seconds(), *others_before]
+            wait_for_mails(receiver, course.mails * course.sinks, tree)
+            used = [each.cpu_seconds() - start for each, start in zip(trees, before, strict=True)]
+            tree.sample_memory()
         deliveries = receiver.finish()
-    verify(deliveries, workload, count)
-    seconds = max(deliveries.arrived_at.values()) - logged_in_at
-    return Run(seconds, cpu_seconds, tree.peak_bytes, tree.peak_bytes_without_redis)
+    verify(deliveries, course.workload, course.mails, course.sinks)
+    seconds = deliveries.ended_at - logged_in_at
+    return Run(seconds, *used, tree.peak_bytes, tree.peak_bytes_without_redis)
 
 
-def fill_mailbox(dovecot, user, workload, count):
+def take_turns(names, runs):
+    """Yield each name `runs` times, in each place in turn, in case the machine's speed drifts."""
+    names = list(names)
+    for _ in range(runs):
+        yield from names
+        names.append(names.pop(0))
+
+
+def fill_mailboxes(course):
     """Store the mails and read them once, so that no program pays for Dovecot's indexing.
 
     Returns their average size.
     """
-    dovecot.deliver(user, map(workload.mail, range(count)))
-    with dovecot.client(user) as client:
-        client.select_folder("INBOX")
-        total = 0
-        for first in range(1, count + 1, 500):
-            uids = range(first, min(first + 500, count + 1))
-            mails = client.fetch(uids, ["BODY.PEEK[]", "RFC822.SIZE", "INTERNALDATE"])
-            total += sum(mail[b"RFC822.SIZE"] for mail in mails.values())
+    total = 0
+    for place, user in enumerate(course.users):
+        numbers = range(place, course.mails, len(course.users))
+        course.dovecot.deliver(user, map(course.workload.mail, numbers))
+        with course.dovecot.client(user) as client:
+            client.select_folder("INBOX")
+            uids = range(1, len(numbers) + 1)
+            for start in range(0, len(uids), 500):
+                wanted = ["BODY.PEEK[]", "RFC822.SIZE", "INTERNALDATE"]
+                mails = client.fetch(uids[start : start + 500], wanted)
+                total += sum(mail[b"RFC822.SIZE"] for mail in mails.values())
     # Otherwise the first program to sync a file would wait for the mailbox to be written too.
     os.sync()
-    return total / count
+    return total / course.mails

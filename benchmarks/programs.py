@@ -4,6 +4,7 @@ Each is a function that installs what it needs and returns its command. The comm
 whose config.yaml names the accounts and the webhook; peers find the same in job.json.
 """
 
+import os
 import shutil
 import subprocess
 import sys
@@ -14,19 +15,30 @@ from tests.servers.support import find_program
 
 PEERS = Path(__file__).parent / "peers"
 INSTALLED = Path(__file__).parents[1] / "build" / "benchmarks"
+IMAP_TOOLS = "imap-tools==1.16.0"
 
 
 def postbell():
     return [POSTBELL, "run"]
 
 
-def imap_tools(script="imap_tools_script.py"):
-    environment = INSTALLED / "imap-tools"
-    python = environment / "bin" / "python"
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
+def _python_with(*packages):
+    """The Python of the peers' own environment."""
+    python = INSTALLED / "python" / "bin" / "python"
+    if not python.with_name("pip").exists():
+        subprocess.run([sys.executable, "-m", "venv", python.parents[1]], check=True)
     pip = [python, "-m", "pip", "--quiet", "--disable-pip-version-check"]
-    subprocess.run([*pip, "install", "imap-tools==1.16.0"], check=True)
-    return [python, PEERS / script]
+    subprocess.run([*pip, "install", *packages], check=True)
+    return python
+
+
+def imap_tools(script="imap_tools_script.py"):
+    return [_python_with(IMAP_TOOLS), PEERS / script]
+
+
+def celery():
+    python = _python_with(IMAP_TOOLS, "celery[redis,msgpack]~=5.7.0", "hiredis")
+    return [python, PEERS / "celery_pipeline.py"]
 
 
 def imapflow():
@@ -41,4 +53,27 @@ def imapflow():
     return [node, folder / "script.mjs"]
 
 
-PROGRAMS = {"postbell": postbell, "imap-tools": imap_tools, "imapflow": imapflow}
+def go_imap():
+    go, program = find_program("go", "golang-go"), INSTALLED / "go-imap"
+    debian_libraries = {"GO111MODULE": "off", "GOPATH": "/usr/share/gocode", "CGO_ENABLED": "0"}
+    subprocess.run(
+        [go, "build", "-o", program, PEERS / "go_imap" / "main.go"],
+        env=os.environ | debian_libraries,
+        check=True,
+    )
+    return [program]
+
+
+def limit():
+    return [sys.executable, PEERS / "discard.py"]
+
+
+PROGRAMS = {
+    "postbell": postbell,
+    "imap-tools": imap_tools,
+    "imapflow": imapflow,
+    "celery": celery,
+    "go-imap": go_imap,
+    "limit": limit,
+}
+SCRIPTS = ("imap-tools", "imapflow")

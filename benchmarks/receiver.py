@@ -4,12 +4,14 @@ import asyncio
 import multiprocessing
 import re
 import time
+from collections import Counter
 from dataclasses import dataclass, field
 
 from benchmarks.workload import MAIL_NUMBER
 from tests.servers.support import free_port
 
 CONTENT_LENGTH = re.compile(rb"\r\ncontent-length: *(\d+)", re.IGNORECASE)
+PATH = re.compile(rb"/\S*")
 # A prime, so that the samples cover each kind of mail in the workload's cycle.
 SAMPLE_EVERY = 37
 
@@ -20,20 +22,32 @@ class Deliveries:
     """The `time.monotonic()` of each mail's first delivery, by the mail's number."""
     samples: dict[int, bytes] = field(default_factory=dict)
     """Some whole bodies, to be checked after the clock has stopped."""
+    copies: Counter[tuple[bytes, int]] = field(default_factory=Counter)
+    """How often each mail came, by the request's path and the mail's number."""
+    ended_at: float = 0
     requests: int = 0
 
-    def add(self, body):
+    def add(self, body, path=b""):
         self.requests += 1
+        self.ended_at = time.monotonic()
         if body.startswith(b"["):
-            self.arrived_at |= dict.fromkeys(map(int, MAIL_NUMBER.findall(body)), time.monotonic())
+            for number in MAIL_NUMBER.findall(body):
+                self._note(path, int(number))
         elif found := MAIL_NUMBER.search(body):
             number = int(found[1])
-            self.arrived_at.setdefault(number, time.monotonic())
+            self._note(path, number)
             if number % SAMPLE_EVERY == 0:
                 self.samples[number] = bytes(body)
 
+    def _note(self, path, number):
+        self.copies[path, number] += 1
+        self.arrived_at.setdefault(number, self.ended_at)
 
-class _Connection(asyncio.Protocol):
+
+class _Connection(asyncio.BufferedProtocol):
+    # Shared, since a plain `Protocol` allocates 256 KB for every read.
+    _landing = memoryview(bytearray(2**20))
+
     def __init__(self, on_body, delay):
         self._delay = delay
         self._on_body = on_body
@@ -42,32 +56,34 @@ class _Connection(asyncio.Protocol):
     def connection_made(self, transport):
         self._transport = transport
 
-    def data_received(self, data):
-        self._buffer += data
+    def get_buffer(self, sizehint):
+        return self._landing
+
+    def buffer_updated(self, nbytes):
+        self._buffer += self._landing[:nbytes]
         while (head_end := self._buffer.find(b"\r\n\r\n")) >= 0:
             start = head_end + 4
             end = start + int(CONTENT_LENGTH.search(self._buffer, 0, head_end)[1])
             if len(self._buffer) < end:
                 return
+            request = self._buffer[start:end], bytes(PATH.search(self._buffer)[0])
             if self._delay:
-                asyncio.get_running_loop().call_later(
-                    self._delay, self._answer, self._buffer[start:end]
-                )
+                asyncio.get_running_loop().call_later(self._delay, self._answer, *request)
             else:
-                self._answer(self._buffer[start:end])
+                self._answer(*request)
             del self._buffer[:end]
 
-    def _answer(self, body):
+    def _answer(self, body, path):
         self._transport.write(b"HTTP/1.1 204 No Content\r\n\r\n")
-        self._on_body(body)
+        self._on_body(body, path)
 
 
 async def _listen(port, delay, count, pipe):
     deliveries = Deliveries()
 
-    def on_body(body):
-        deliveries.add(body)
-        count.value = len(deliveries.arrived_at)
+    def on_body(body, path):
+        deliveries.add(body, path)
+        count.value = len(deliveries.copies)
 
     loop = asyncio.get_running_loop()
     async with await loop.create_server(lambda: _Connection(on_body, delay), "127.0.0.1", port):
@@ -96,6 +112,7 @@ class Receiver:
             target=_serve, args=(port, self._delay, self._count, far_end)
         )
         self._process.start()
+        self.pid = self._process.pid
         far_end.close()
         self._pipe.recv()
         return self
@@ -107,7 +124,7 @@ class Receiver:
 
     @property
     def count(self):
-        """How many different mails have arrived."""
+        """How many different mails have arrived, summed over the paths."""
         return self._count.value
 
     def finish(self):

@@ -2,7 +2,7 @@
 
 from threading import Thread
 
-from imap_tools_script import describe, log_in, post, read_job
+from imap_tools_script import encode_event, log_in, post, read_job
 
 
 def forward(account, url):
@@ -14,12 +14,11 @@ def forward(account, url):
             mailbox.idle.wait(timeout=300)
             for mail in mailbox.fetch(f"UID {next_uid}:*", mark_seen=False, bulk=True):
                 if int(mail.uid) >= next_uid:
-                    data = describe(mail, status["UIDVALIDITY"])
-                    post(url, {"event_type": "imap.message_received", "data": data})
+                    post(url, encode_event(mail, status["UIDVALIDITY"]))
                     next_uid = int(mail.uid) + 1
 
 
 if __name__ == "__main__":
-    accounts, url = read_job()
+    accounts, [url] = read_job()
     for account in accounts:
         Thread(target=forward, args=(account, url)).start()

@@ -1,4 +1,4 @@
-"""Forward a mailbox to a webhook with imap-tools. Stores nothing and signs nothing."""
+"""Forward mailboxes to webhooks with imap-tools. Stores nothing and signs nothing."""
 
 import hashlib
 import http.client
@@ -7,6 +7,7 @@ import ssl
 import threading
 from collections import deque
 from concurrent.futures import ThreadPoolExecutor
+from functools import cache
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -14,6 +15,7 @@ from imap_tools import MailBox
 
 BATCH_SIZE = 50
 IN_FLIGHT = 16
+ACCOUNTS_AT_ONCE = 16
 
 this_thread = threading.local()
 
@@ -59,10 +61,14 @@ def describe(mail, uid_validity):
     }
 
 
-def post(url, event):
+def encode_event(mail, uid_validity):
+    event = {"event_type": "imap.message_received", "data": describe(mail, uid_validity)}
+    return json.dumps(event).encode()
+
+
+def post(url, body):
     if not hasattr(this_thread, "webhook"):
         this_thread.webhook = http.client.HTTPConnection(url.netloc)
-    body = json.dumps(event).encode()
     this_thread.webhook.request("POST", url.path, body, {"Content-Type": "application/json"})
     with this_thread.webhook.getresponse() as response:
         response.read()
@@ -72,28 +78,43 @@ def post(url, event):
 
 def read_job():
     job = json.loads(Path("job.json").read_text())
-    return job["accounts"], urlsplit(job["url"])
+    return job["accounts"], [urlsplit(url) for url in job["urls"]]
+
+
+@cache
+def tls_context(ca_file):
+    return ssl.create_default_context(cafile=ca_file)
 
 
 def log_in(account):
-    tls = ssl.create_default_context(cafile=account["ca_file"])
+    tls = tls_context(account["ca_file"])
     mailbox = MailBox(account["host"], account["port"], ssl_context=tls)
     return mailbox.login(account["username"], account["password"], initial_folder=None)
 
 
-def main():
-    [account], url = read_job()
-    with log_in(account) as mailbox, ThreadPoolExecutor(IN_FLIGHT) as pool:
-        uid_validity = mailbox.folder.status("INBOX", ["UIDVALIDITY"])["UIDVALIDITY"]
-        mailbox.folder.set("INBOX", readonly=True)
+def open_inbox(mailbox):
+    """Returns its UIDVALIDITY."""
+    mailbox.folder.set("INBOX", readonly=True)
+    return int(mailbox.client.response("UIDVALIDITY")[1][0])
+
+
+def forward(account, urls, senders):
+    with log_in(account) as mailbox:
+        uid_validity = open_inbox(mailbox)
         posts = deque()
         for mail in mailbox.fetch(mark_seen=False, bulk=BATCH_SIZE):
-            event = {"event_type": "imap.message_received", "data": describe(mail, uid_validity)}
-            posts.append(pool.submit(post, url, event))
-            if len(posts) > BATCH_SIZE:
+            body = encode_event(mail, uid_validity)
+            posts.extend(senders.submit(post, url, body) for url in urls)
+            while len(posts) > BATCH_SIZE * len(urls):
                 posts.popleft().result()
-        for pending in posts:
-            pending.result()
+    for pending in posts:
+        pending.result()
+
+
+def main():
+    accounts, urls = read_job()
+    with ThreadPoolExecutor(IN_FLIGHT) as senders, ThreadPoolExecutor(ACCOUNTS_AT_ONCE) as readers:
+        list(readers.map(lambda account: forward(account, urls, senders), accounts))
 
 
 if __name__ == "__main__":

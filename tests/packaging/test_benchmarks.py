@@ -5,7 +5,7 @@ import json
 
 import pytest
 
-from benchmarks.measure import fill_mailbox, measure_backfill, verify
+from benchmarks.measure import Course, fill_mailboxes, measure_backfill, verify
 from benchmarks.programs import postbell
 from benchmarks.receiver import Deliveries
 from benchmarks.workload import Workload
@@ -23,8 +23,9 @@ def test_workload_is_repeatable_well_formed_and_of_the_stated_size():
 
 
 def test_a_run_of_postbell_is_measured(dovecot, user):
-    fill_mailbox(dovecot, user, WORKLOAD, 200)
-    run = measure_backfill(postbell(), dovecot, user, WORKLOAD, 200)
+    course = Course(dovecot, [user, f"{user}-2"], WORKLOAD, 200, sinks=2)
+    fill_mailboxes(course)
+    run = measure_backfill(postbell(), course)
     assert min(run.seconds, run.cpu_seconds, run.peak_bytes) > 0
 
 

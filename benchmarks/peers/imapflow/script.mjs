@@ -1,11 +1,13 @@
-// Forward a mailbox to a webhook with ImapFlow and mailparser. Stores nothing and signs nothing.
+// Forward mailboxes to webhooks with ImapFlow and mailparser. Stores nothing and signs nothing.
 
 import { readFileSync } from "node:fs";
 import http from "node:http";
+import { createSecureContext } from "node:tls";
 import { ImapFlow } from "imapflow";
 import { simpleParser } from "mailparser";
 
 const IN_FLIGHT = 16;
+const ACCOUNTS_AT_ONCE = 16;
 // Leave out the conversions that the event does not need.
 const PARSER_OPTIONS = {
   skipHtmlToText: true,
@@ -16,19 +18,19 @@ const PARSER_OPTIONS = {
 };
 
 const job = JSON.parse(readFileSync("job.json"));
-const [account] = job.accounts;
+const secureContext = createSecureContext({ ca: readFileSync(job.accounts[0].ca_file) });
 const agent = new http.Agent({ keepAlive: true, maxSockets: IN_FLIGHT });
 
-function post(event) {
+function post(url, body) {
   return new Promise((resolve, reject) => {
     const options = { method: "POST", agent, headers: { "Content-Type": "application/json" } };
-    const request = http.request(job.url, options, (response) => {
+    const request = http.request(url, options, (response) => {
       if (response.statusCode >= 300) {
         reject(new Error(`The webhook answered ${response.statusCode}.`));
       }
       response.on("end", resolve).resume();
     });
-    request.on("error", reject).end(JSON.stringify(event));
+    request.on("error", reject).end(body);
   });
 }
 
@@ -62,25 +64,34 @@ async function forward(message, mailbox) {
     flags: [...message.flags],
     size: message.size,
   };
-  await post({ event_type: "imap.message_received", data });
+  const body = Buffer.from(JSON.stringify({ event_type: "imap.message_received", data }));
+  await Promise.all(job.urls.map((url) => post(url, body)));
 }
 
-const client = new ImapFlow({
-  host: account.host,
-  port: account.port,
-  secure: true,
-  tls: { ca: readFileSync(account.ca_file) },
-  auth: { user: account.username, pass: account.password },
-  logger: false,
-  disableCompression: true,
-});
-await client.connect();
-const mailbox = await client.mailboxOpen("INBOX", { readOnly: true });
-const messages = client.fetch("1:*", { uid: true, flags: true, size: true, source: true });
-await Promise.all(
-  Array.from({ length: IN_FLIGHT }, async () => {
-    for await (const message of messages) await forward(message, mailbox);
-  }),
-);
-await client.logout();
+function inLanes(lanes, iterator, handle) {
+  return Promise.all(
+    Array.from({ length: lanes }, async () => {
+      for await (const item of iterator) await handle(item);
+    }),
+  );
+}
+
+async function forwardInbox(account) {
+  const client = new ImapFlow({
+    host: account.host,
+    port: account.port,
+    secure: true,
+    tls: { secureContext },
+    auth: { user: account.username, pass: account.password },
+    logger: false,
+    disableCompression: true,
+  });
+  await client.connect();
+  const mailbox = await client.mailboxOpen("INBOX", { readOnly: true });
+  const messages = client.fetch("1:*", { uid: true, flags: true, size: true, source: true });
+  await inLanes(IN_FLIGHT, messages, (message) => forward(message, mailbox));
+  await client.logout();
+}
+
+await inLanes(ACCOUNTS_AT_ONCE, job.accounts.values(), forwardInbox);
 agent.destroy();
