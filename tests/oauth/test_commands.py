@@ -8,6 +8,7 @@ import pytest
 from postbell.store import keys
 from postbell.store.access import open_store
 from tests.oauth.rig import ADA, SECRET_KEY, account, assert_no_secret, sign_in, take_xoauth2
+from tests.servers.graph import Graph, Mailbox
 from tests.servers.postbell import subjects, webhook_sink
 from tests.servers.receiver import Receiver
 from tests.servers.scripted_imap import ScriptedImap
@@ -91,6 +92,19 @@ def test_one_device_code_serves_shared_mailboxes_until_all_are_forgotten(
     with open_store(postbell.node_config) as store:
         assert store.redis.keys(f"{keys.VAULT}*") == []
     assert_no_secret(microsoft, postbell.logs())
+
+
+def test_one_device_code_serves_an_own_and_a_shared_outlook_mailbox(postbell, tmp_path):
+    with Graph(tmp_path) as graph:
+        graph.mailboxes["help@example.org"] = Mailbox()
+        graph.tokens.person = ADA
+        graph.tokens.full_access.add((ADA, "help@example.org"))
+        own = graph.settings(app_only=False)
+        shared = own | {"username": "help@example.org", "sign_in_as": ADA}
+        postbell.configure(sources={"own": own, "help": shared})
+        assert "for help, own" in postbell.call("auth", "microsoft")
+        graph.tokens.expire_access_tokens()
+        assert postbell.call("check", "--connect").count("ok      source") == 2
 
 
 def test_a_failed_sign_in_leaves_the_stored_one(postbell, microsoft, server):
