@@ -1,4 +1,6 @@
 import ast
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -40,3 +42,10 @@ def test_a_layer_imports_nothing_above_it(folder, forbidden):
         for name in imports(file)
         if f"{name}.".startswith(prefixes) and name.split(".")[0] not in ALLOWED.get(file.name, ())
     ] == []
+
+
+def test_what_plugins_import_loads_no_engine():
+    command = [sys.executable, "-c", "import sys, postbell.plugin; print(*sys.modules)"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    assert "postbell.plugin" in loaded
+    assert set(ENGINE).isdisjoint(loaded)

@@ -10,46 +10,16 @@ import urllib3
 from postbell.api.operations import EventFilter
 from postbell.api.puller import Puller
 from postbell.store.pulls import confirm_batch
+from postbell.testing.sinks import POISON, Target
 from tests.servers.receiver import Receiver
+from tests.servers.support import free_port
 from tests.sinks.calls import Consumer, unique_name
 from tests.sinks.relay import Relay
 
-POISON = "poison.thing"
-
-
-class Target:
-    """A receiver that has `refuse` can fail events of the type `POISON`, until `relent`."""
-
-    keys: dict
-
-    def __init__(self, folder, request):
-        self.folder = folder
-
-    def received(self):
-        """The accepted events, repeats included."""
-        raise NotImplementedError
-
-    def stop(self):
-        raise NotImplementedError
-
-    def start(self):
-        raise NotImplementedError
-
-    def hold(self):
-        """Let no delivery end, until `release`."""
-        raise NotImplementedError
-
-    def is_holding(self):
-        raise NotImplementedError
-
-    def release(self):
-        raise NotImplementedError
-
-    def turn(self, rig, name):
-        rig.drain_later(60, name)
-
 
 class Webhook(Target):
+    can_refuse = True
+
     def __init__(self, folder, request):
         self.receiver = Receiver()
         self.stop, self.start = self.receiver.stop, self.receiver.start
@@ -110,6 +80,7 @@ def read_lines(path):
 
 
 class Command(Target):
+    can_refuse = accepts_while_holding = True
     SCRIPT = f"""
         cd "$1" && read -r event || exit 1
         [ -e down ] && exit 1
@@ -190,11 +161,11 @@ class Brokered(Target):
 
 
 class QueueOnRabbitMQ(Brokered):
+    can_refuse = accepts_while_holding = True
     server_fixture = "rabbitmq"
 
     def settings(self, url):
-        for key in ("test.*", "imap.*"):
-            self.consumer.declare(self.queue, self.exchange, key)
+        self.consumer.declare(self.queue, self.exchange, "test.*")
         return {"type": "queue", "url": url, "exchange": self.exchange}
 
     def unpack(self, message):
@@ -208,6 +179,7 @@ class QueueOnRabbitMQ(Brokered):
 
 
 class QueueOnRedis(QueueOnRabbitMQ):
+    accepts_while_holding = False
     server_fixture = "redis_broker"
 
 
@@ -224,6 +196,7 @@ class CeleryOnRabbitMQ(Brokered):
 
 
 class CeleryOnRedis(CeleryOnRabbitMQ):
+    accepts_while_holding = True
     server_fixture = "redis_broker"
 
 
@@ -243,6 +216,10 @@ class Pull(Target):
 
     def start(self):
         self._confirming = True
+
+    def for_workers(self):
+        self.server = {"port": free_port(), "token": "t" * 32}
+        return {"server": self.server}
 
     def turn(self, rig, name):
         batch = Puller(rig.store, name, rig.node.config.sinks[name]).fetch(EventFilter(), None)
