@@ -158,6 +158,6 @@ def _hint(word: str, choices: Collection[str]) -> str:
     longer = [choice for choice in choices if word in choice.split(".") or choice.endswith(word)]
     if similar := closest(word, choices) or (longer[0] if len(longer) == 1 else None):
         return f"; did you mean `{similar}`?"
-    listed = sorted(choices)
+    listed = sorted(longer or choices)
     more = ", …" if len(listed) > _MOST_LISTED else ""
     return f"; use one of: {', '.join(listed[:_MOST_LISTED])}{more}" if listed else ""

@@ -44,7 +44,10 @@ def test_every_problem_is_listed_once_with_its_line_and_fix(problems, monkeypatc
         ("retention: 1d\ndatabase: {days: 1}", "keep one"),
         ("database: {days: nan}", "database.days: must be a finite number"),
         ("sources:\n- type: mock", "no dashes"),
-        ("sources: {inbox: {host: h}}", "sources.inbox.type: is required; use one of: imap"),
+        (
+            "sources: {inbox: {host: h}}",
+            "sources.inbox.type: is required; use one of: faktury_online, fio",
+        ),
         ("sources: {a: {type: [mock]}}", "sources.a.type: unknown type"),
         ("sources: {a: mock}", "sources.a: must be a section"),
         ('sources: {"a\\nb": {type: mock}}', r"sources.a\nb: a name must"),
