@@ -5,12 +5,12 @@ import string
 from typing import Annotated, Literal
 from urllib.parse import quote
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, WithJsonSchema
+from pydantic import AfterValidator, Field, SecretStr
 
-from postbell.settings import ConfigFile, Duration, one_or_many, setting, split_url
+from postbell.settings import ConfigFile, Duration, setting, split_url
 from postbell.sinks.base import MAX_IN_FLIGHT
 from postbell.sinks.settings import PushSinkSettings
-from postbell.sinks.standard_webhooks import HEADER_NAMES, signing_key
+from postbell.sinks.standard_webhooks import HEADER_NAMES, SigningSecrets
 from postbell.templates import JsonTemplate
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # RFC 9110, 5.1
@@ -51,26 +51,13 @@ def _sendable_headers(headers: dict[str, SecretStr]) -> dict[str, SecretStr]:
     return headers
 
 
-def _verifiable(secret: SecretStr) -> SecretStr:
-    signing_key(secret.get_secret_value())
-    return secret
-
-
-_Secrets = Annotated[
-    tuple[Annotated[SecretStr, AfterValidator(_verifiable)], ...],
-    Field(min_length=1),
-    BeforeValidator(one_or_many),
-    WithJsonSchema({"type": ["string", "array"], "items": {"type": "string"}}),
-]
-
-
 class WebhookSettings(PushSinkSettings):
     """POSTs each event as JSON."""
 
     url: Annotated[SecretStr, AfterValidator(_ascii_http_url)] = Field(
         description="Where to POST. A `user:password@` in it is sent as basic authentication."
     )
-    secret: _Secrets | None = setting(
+    secret: SigningSecrets | None = setting(
         None,
         "Signs each request as Standard Webhooks `v1`: `whsec_` followed by base64. "
         "A list gives one signature for each secret.",

@@ -2,27 +2,19 @@
 
 import json
 import threading
-import time
 from contextlib import closing, contextmanager
-from types import SimpleNamespace
 
 import redis
 import yaml
 
 from postbell.config.loader import load_config
-from postbell.engine.delivery import drain_sink
 from postbell.engine.node import Node
 from postbell.engine.polling import poll_source
-from postbell.events import Event
 from postbell.sinks.base import Sink
 from postbell.sources.base import Page, Source
 from postbell.store import keys
-from postbell.store.status import read_status
-
-
-def event(name, entity=None, event_type="test.thing", **fields):
-    fields.setdefault("data", {})
-    return Event(event_id=str(name), event_type=event_type, entity_id=entity, **fields)
+from postbell.testing.engine import EngineRig
+from postbell.testing.engine import event as event
 
 
 class ScriptedSource(Source):
@@ -88,12 +80,11 @@ class ScriptedSink(Sink):
         return error
 
 
-class Rig:
+class Rig(EngineRig):
     def __init__(self, url, folder):
         self.url = url
         self.folder = folder
         self.wakeups = []
-        self.skipped = 0
         self.nodes = []
         self.sources = {}
         self.sinks = {}
@@ -105,10 +96,7 @@ class Rig:
         with redis.from_url(url) as client:
             client.flushall()
         with closing(cls(url, folder)) as rig:
-            clock = SimpleNamespace(
-                time=lambda: time.time() + rig.skipped, monotonic=time.monotonic, sleep=time.sleep
-            )
-            monkeypatch.setattr("postbell.engine.delivery.time", clock)
+            rig.take_over_clock(monkeypatch)
             yield rig
 
     def start(self, sources=("in",), sinks=None, file="config.yaml", coalesce=(), **keys):
@@ -144,38 +132,10 @@ class Rig:
     def add(self, *events, source="in", **page):
         return self.poll(Page(events, None, **page), source=source)
 
-    def drain(self, sink="out"):
-        return drain_sink(self.node, sink)
-
-    def drain_later(self, seconds, sink="out"):
-        """Skip ahead on the sink's clock, past any hold that Redis's clock would enforce."""
-        self.skipped += seconds
-        self.redis.hdel(keys.SINK + sink, "hold_until")
-        return self.drain(sink)
-
     def due_in(self, kind, name):
         due = self.redis.zscore(keys.DUE + kind, name)
         seconds, microseconds = self.redis.time()
         return due and due / 1000 - seconds - microseconds / 1e6
-
-    def status(self, kind=None, name=None):
-        report = read_status(self.store, (), ())
-        return report[f"{kind}s"][name] if kind else report
-
-    def source(self, name="in"):
-        return self.status("source", name)
-
-    def sink(self, name="out"):
-        return self.status("sink", name)
-
-    def leftovers(self):
-        """The keys that must be gone once nothing is owed."""
-        prefixes = (
-            *(keys.READY, keys.FOLLOWERS, keys.TAILS, keys.SUSPECT, keys.RETRYING, keys.DEAD),
-            *(keys.FAILURES, keys.OWED, keys.RECEIPTS, keys.LEASE, keys.GROUPS, keys.MEMBERS),
-        )
-        found = [key for key in map(bytes.decode, self.redis.keys()) if key.startswith(prefixes)]
-        return found + ["owed_bytes"] * bool(self.status()["store"]["owed_bytes"])
 
     def close(self):
         for node in self.nodes:
