@@ -4,16 +4,17 @@ import os
 import random
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing
+from contextlib import closing, contextmanager
 from datetime import UTC, datetime
 from functools import partial
+from itertools import islice
 from statistics import median
 
 import click
 
 from benchmarks.measure import started_with
 from benchmarks.programs import postbell
-from benchmarks.sink_cases import CASES, TOKEN, chunks
+from benchmarks.sink_cases import CASES, TOKEN
 from postbell.broker import new_celery_app, send_wakeups
 from postbell.config.loader import load_node_config
 from postbell.events import Event
@@ -47,14 +48,27 @@ def make_events(count):
     ]
 
 
+@contextmanager
+def store_of(folder, port):
+    """The store of the `postbell run` in this folder, once its mock source has been polled."""
+    wait_until(lambda: is_listening(port))
+    node = load_node_config(folder / "config.yaml")
+    send = partial(send_wakeups, new_celery_app(lambda: node))
+    with closing(Store(redis_url(node), send)) as store:
+        wait_until(lambda: history.last_id(store))
+        yield store
+
+
 def store_events(store, events):
     """Commit pages as a poll does. No source makes events this fast, so this stands in for one."""
     lease = jobs.Lease("source", "mock")
     turn = wait_until(lambda: jobs.begin_turn(store, lease, "poll", "benchmark"))
     writer = PageWriter(store, lease, "poll", ORIGIN, "benchmark", turn.cursor, load_routes(store))
-    for page in chunks(events, 200):
+    remaining = iter(events)
+    while page := list(islice(remaining, 200)):
         writer.commit(Page(page, None), {})
         jobs.renew_leases(store, [lease])
+    jobs.end_turn(store, lease, delay=None)
 
 
 def measure(make_case, events, *, is_queued):
@@ -66,20 +80,19 @@ def measure(make_case, events, *, is_queued):
             "sources": {"mock": {"freq": "1d"}},
             "sinks": {"out": case.sink | {"match": "mock.text"}},
         }
-        with started_with(postbell(), config) as (_, folder):
-            wait_until(lambda: is_listening(port))
-            node = load_node_config(folder / "config.yaml")
-            send = partial(send_wakeups, new_celery_app(lambda: node))
-            with closing(Store(redis_url(node), send)) as store, ThreadPoolExecutor() as pool:
-                wait_until(lambda: history.last_id(store))
-                jobs.set_paused(store, "sink", "out", paused=is_queued)
-                storing = pool.submit(store_events, store, events)
-                if is_queued:
-                    storing.result()
-                started = time.monotonic()
-                jobs.set_paused(store, "sink", "out", paused=False)
-                numbers, ended = case.receive(port)
+        with (
+            started_with(postbell(), config) as (_, folder),
+            store_of(folder, port) as store,
+            ThreadPoolExecutor() as pool,
+        ):
+            jobs.set_paused(store, "sink", "out", paused=is_queued)
+            storing = pool.submit(store_events, store, events)
+            if is_queued:
                 storing.result()
+            started = time.monotonic()
+            jobs.set_paused(store, "sink", "out", paused=False)
+            numbers, ended = case.receive(port)
+            storing.result()
         if sorted(numbers) != list(range(len(events))):
             raise RuntimeError("Not every event arrived exactly once.")
         if not case.peer or not is_queued:

@@ -32,7 +32,7 @@ def _base64(content):
     return base64.encodebytes(content).replace(b"\n", b"\r\n")
 
 
-def _multipart(rng, subtype, parts):
+def multipart(rng, subtype, parts):
     boundary = b"=_" + rng.randbytes(12).hex().encode()
     header = b'Content-Type: multipart/%b;\r\n boundary="%b"\r\n\r\n' % (subtype, boundary)
     body = b"".join(b"--%b\r\n%b\r\n" % (boundary, part) for part in parts)
@@ -79,23 +79,33 @@ class Language:
 class Workload:
     """Mail number `n` is the same for the same seed, however many mails are asked for."""
 
+    languages = LANGUAGES
+
     def __init__(self, seed=1):
         self._seed = seed
-        self._languages = [Language(*language[:3]) for language in LANGUAGES]
+        self._languages = [Language(*language[:3]) for language in self.languages]
 
     def mail(self, number):
+        return self.intended(number)
+
+    def intended(self, number):
+        """The mail before any damage that a subclass does to it."""
         rng = random.Random(f"{self._seed}/{number}")
-        [language] = rng.choices(self._languages, [share for *_, share in LANGUAGES])
+        [language] = rng.choices(self._languages, [share for *_, share in self.languages])
+        body = self.body(rng, language, number)
+        return self._headers(rng, language, number) + body
+
+    def body(self, rng, language, number):
         paragraphs = [f"{language.words(rng, 15, 80)}." for _ in range(rng.randint(1, 16))]
-        body = language.part("plain", "\n\n".join(map(textwrap.fill, paragraphs)) + "\n")
+        text = language.part("plain", "\n\n".join(map(textwrap.fill, paragraphs)) + "\n")
         # In turn rather than by chance, so that small runs have the same mix as large ones.
         kind = number % 20
         if kind < 7:
             html = language.part("html", self._html(rng, language, paragraphs))
-            body = _multipart(rng, b"alternative", [body, html])
-        elif kind in (9, 19):
-            body = _multipart(rng, b"mixed", [body, self._file(rng)])
-        return self._headers(rng, language, number) + body
+            return multipart(rng, b"alternative", [text, html])
+        if kind in (9, 19):
+            return multipart(rng, b"mixed", [text, self.file(rng, 20_000, 250_000)])
+        return text
 
     def _headers(self, rng, language, number):
         date = formatdate(FIRST_DATE + number * 60)
@@ -135,14 +145,14 @@ class Workload:
         )
         return f'<!DOCTYPE html>\n<html><body><table width="600">\n{rows}</table></body></html>\n'
 
-    def _file(self, rng):
+    def file(self, rng, smallest, largest):
         content_type, extension = rng.choice(FILE_TYPES)
         name = f"scan-{rng.randrange(10000)}.{extension}"
         return (
             f'Content-Type: {content_type}; name="{name}"\r\n'
             f'Content-Disposition: attachment; filename="{name}"\r\n'
             "Content-Transfer-Encoding: base64\r\n\r\n"
-        ).encode() + _base64(rng.randbytes(rng.randint(20_000, 250_000)))
+        ).encode() + _base64(rng.randbytes(rng.randint(smallest, largest)))
 
 
 class SmallMail:
@@ -154,3 +164,5 @@ class SmallMail:
 
     def mail(self, number):
         return MAIL_NUMBER.sub(b"<workload.%d@" % number, self._mails[number % 2000], count=1)
+
+    intended = mail
