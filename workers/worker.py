@@ -6,6 +6,7 @@ import socket
 import threading
 import warnings
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import redis
@@ -15,8 +16,10 @@ from celery.worker import state
 
 from postbell.broker import QUEUES
 from postbell.engine.current import node_of
+from postbell.engine.homes import home_queue, keep_home
 
 from .celery_app import app
+from .pool import LendingPool, LendSlots
 
 GRACE_SECONDS = {"poll": 1, "slow": 1, "deliver": 8}
 """How long a stop waits for work under way. A poll that is cut off costs nothing; a delivery
@@ -48,10 +51,21 @@ def run_worker(queue: str, concurrency: int | None) -> None:
     # Celery warns against root because of pickled messages, which this app refuses.
     warnings.simplefilter("ignore", SecurityWarning)
     warnings.simplefilter("ignore", CPendingDeprecationWarning)
+    queues = [QUEUES[queue]]
+    if queue != "deliver":
+        app.steps["consumer"].add(LendSlots)
+        node = node_of(app)
+        if queue == "poll":
+            own = home_queue(node.leases.home)
+            app.amqp.queues.add(own)
+            queues.append(own.name)
+        keep = partial(keep_home, node, takes_polls=queue == "poll")
+        threading.Thread(target=keep, name="home", daemon=True).start()
     worker = _Worker(
         app=app,
         hostname=f"{queue}.{os.getpid()}@{socket.gethostname()}",
-        queues=[QUEUES[queue]],
+        queues=queues,
+        pool_cls="threads" if queue == "deliver" else LendingPool,
         concurrency=concurrency,
         quiet=True,
         without_mingle=True,

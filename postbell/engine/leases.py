@@ -1,9 +1,11 @@
 """Keeps this process's leases alive for as long as their turns last."""
 
+import secrets
 import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cached_property
 
 from postbell.store import jobs
 from postbell.store.client import Store
@@ -16,13 +18,26 @@ class Leases:
         self._ends: dict[Lease, float] = {}
         self._changed = threading.Condition()
 
+    @cached_property
+    def home(self) -> str:
+        """This worker's id. It is made at its first use, which is after the fork."""
+        return secrets.token_hex(6)
+
     @contextmanager
-    def turn(self, lease: Lease, queue: str, account: str | None = None) -> Iterator[Turn | None]:
+    def turn(
+        self,
+        lease: Lease,
+        queue: str,
+        account: str | None = None,
+        *,
+        home: str | None = None,
+        passed: bool = False,
+    ) -> Iterator[Turn | None]:
         """Yields None if the job is not to be had. The caller ends the turn in the store."""
         with self._changed:
             self._ends[lease] = time.monotonic() + LEASE_SECONDS
         try:
-            yield jobs.begin_turn(self._store, lease, queue, account)
+            yield jobs.begin_turn(self._store, lease, queue, account, home=home, passed=passed)
         finally:
             with self._changed:
                 del self._ends[lease]

@@ -13,6 +13,7 @@ from postbell.engine.write_behind import WriteBehind
 from postbell.errors import CredentialsRejected, NotYet, PostbellError, Unavailable
 from postbell.events import Event
 from postbell.sources.base import Page, Poll
+from postbell.sources.slots import InLine
 from postbell.store import jobs
 from postbell.store.encoding import Origin, short_hash
 from postbell.store.jobs import MOST_RECEIPTS, Fields, Lease, LeaseLost, Turn
@@ -21,15 +22,22 @@ from postbell.store.pages import NoRoom, PageWriter, StoredSnapshots
 QUICK_LOGIN_SECONDS = 10
 """An account that takes longer, or fails, is polled on the slow queue."""
 LONGEST_TURN_SECONDS = 30
+_IN_LINE_SECONDS = 300
+"""A source in line is woken when its turn comes. This is only for a line that was lost."""
 
 Pages = Callable[[Poll], Iterable[Page]]
 
 log = logging.getLogger(__name__)
 
 
-def poll_source(node: Node, name: str, queue: str) -> int:
-    """Give the source a turn, if it is free. Returns the number of events stored."""
-    turn = _run_turn(node, name, queue, node.sources[name].poll)
+def poll_source(node: Node, name: str, queue: str, *, passed: bool = False) -> int:
+    """Give the source a turn, if it is free. Returns the number of events stored.
+
+    Raises `BelongsElsewhere`; the wake-up that is sent for that reason is `passed`.
+    """
+    source = node.sources[name]
+    home = node.leases.home if source.keeps_connection else None
+    turn = _run_turn(node, name, queue, source.poll, home, passed=passed)
     return turn.stored if turn else 0
 
 
@@ -41,10 +49,18 @@ def push_turn(node: Node, name: str, pages: Pages) -> bool:
     return bool(turn and turn.finished)
 
 
-def _run_turn(node: Node, name: str, queue: str, pages: Pages) -> "PollTurn | None":
+def _run_turn(
+    node: Node,
+    name: str,
+    queue: str,
+    pages: Pages,
+    home: str | None = None,
+    *,
+    passed: bool = False,
+) -> "PollTurn | None":
     lease = Lease("source", name)
     account = short_hash(f"{node.sources[name].settings.type}:{node.sources[name].account}", 8)
-    with node.leases.turn(lease, queue, account) as begun:
+    with node.leases.turn(lease, queue, account, home=home, passed=passed) as begun:
         if not begun:
             return None
         turn = (PushTurn if queue == "push" else PollTurn)(node, lease, begun, queue, account)
@@ -111,6 +127,8 @@ class PollTurn:
     def _stop_at(self, error: Exception) -> None:
         if isinstance(error, NoRoom):
             self._pause(error)
+        elif isinstance(error, InLine):
+            jobs.end_turn(self.node.store, self.lease, delay=_IN_LINE_SECONDS, in_line=True)
         elif isinstance(error, NotYet):
             self._end({}, delay=0, hold=error.retry_after, finished=False)
         else:
@@ -156,9 +174,11 @@ class PollTurn:
             fields["slow"] = None
         more_receipts = self.receipts_done and len(self.poll.receipts) == MOST_RECEIPTS
         delay = self.source.settings.freq - elapsed if finished and not more_receipts else 0
-        if self.last_page.poll_within is not None:
-            delay = min(delay, self.last_page.poll_within)
-        self._end(fields, delay=delay, hold=self.last_page.wait, finished=finished)
+        interval = None if self.last_page.wait else self.source.settings.freq
+        if self.last_page.poll_within is not None and self.last_page.poll_within < delay:
+            delay, interval = self.last_page.poll_within, None
+        hold = self.last_page.wait
+        self._end(fields, delay=delay, hold=hold, finished=finished, interval=interval)
 
     def _fail(self, error: Exception) -> None:
         text = self.node.explain(error)
@@ -191,11 +211,25 @@ class PollTurn:
         fields = {"state": "paused", "error": str(no_room), "last_turn": self.job["turns"]}
         jobs.end_turn(self.node.store, self.lease, fields, delay=None, pause=no_room.room)
 
-    def _end(self, fields: Fields, *, delay: float, hold: float, finished: bool = True) -> None:
+    def _end(
+        self,
+        fields: Fields,
+        *,
+        delay: float,
+        hold: float,
+        finished: bool = True,
+        interval: float | None = None,
+    ) -> None:
         if finished:
             fields = {**fields, "last_turn": self.job["turns"]}
         jobs.end_turn(
-            self.node.store, self.lease, fields, delay=delay, hold=hold, finished=finished
+            self.node.store,
+            self.lease,
+            fields,
+            delay=delay,
+            hold=hold,
+            finished=finished,
+            interval=interval,
         )
 
     def _raise_alarm(self, change: str, summary: str, details: dict[str, str]) -> None:

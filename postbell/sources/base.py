@@ -98,6 +98,8 @@ class Source(ABC, Generic[S]):
     event_types: ClassVar[EventTypes | None] = None
     """What it can emit under any settings, for `postbell check`. None means anything."""
     gateway_class: ClassVar[type[Gateway[Any]] | None] = None
+    keeps_connection: ClassVar[bool] = False
+    """Whether polls leave a connection open, so that the next should go to the same worker."""
     vault: Vault
     quota: Quota
     """Like `vault`, it is set before the first call of a method."""
@@ -119,6 +121,9 @@ class Source(ABC, Generic[S]):
 
         Raises `Unavailable` or `CredentialsRejected`; the pages before that stay stored.
         """
+
+    def disconnect(self) -> None:
+        """Close what polls left open in this process: another worker polls the source now."""
 
     @property
     def pushes(self) -> bool:

@@ -12,6 +12,7 @@ from postbell.store import keys
 from postbell.store.client import Store
 
 LEASE_SECONDS = 10
+_HOME_SECONDS = 4
 MOST_RECEIPTS = 2000
 """How many receipts one poll is handed."""
 
@@ -23,6 +24,14 @@ Fields = Mapping[str, str | int | float | bytes | None]
 
 class LeaseLost(PostbellError):
     """The turn is over: its lease ran out, and another worker may have the job."""
+
+
+class BelongsElsewhere(PostbellError):
+    """Another worker has the source's connection, and should get this wake-up."""
+
+    def __init__(self, home: str) -> None:
+        super().__init__(f"The source is polled by worker {home}.")
+        self.home = home
 
 
 class Lease(msgspec.Struct, frozen=True):
@@ -55,8 +64,20 @@ def _milliseconds(seconds: float) -> int:
     return max(0, round(seconds * 1000))
 
 
-def begin_turn(store: Store, lease: Lease, queue: str, account: str | None = None) -> Turn | None:
-    """Take the lease. None means that the job is busy, held back or not for this queue."""
+def begin_turn(
+    store: Store,
+    lease: Lease,
+    queue: str,
+    account: str | None = None,
+    *,
+    home: str | None = None,
+    passed: bool = False,
+) -> Turn | None:
+    """Take the lease. None means that the job is busy, held back or not for this queue.
+
+    With this worker's id as `home`, it may raise `BelongsElsewhere`. `passed` says that the
+    wake-up was passed on for that reason.
+    """
     result = store.run(
         "begin_turn",
         lease=lease,
@@ -64,7 +85,11 @@ def begin_turn(store: Store, lease: Lease, queue: str, account: str | None = Non
         queue=queue,
         account=account,
         most_receipts=MOST_RECEIPTS,
+        home=home,
+        passed=passed,
     )
+    if "pass_to" in result:
+        raise BelongsElsewhere(result["pass_to"])
     if "job" not in result:
         return None
     del result["wakeups"]
@@ -80,8 +105,13 @@ def end_turn(
     hold: float = 0,
     pause: Room | None = None,
     finished: bool = False,
+    interval: float | None = None,
+    in_line: bool = False,
 ) -> None:
-    """Give up the lease. The next turn comes after `delay` or a wake-up, never within `hold`."""
+    """Give up the lease. The next turn comes after `delay` or a wake-up, never within `hold`.
+
+    If `delay` is the rest of an `interval`, the turn may come sooner, where fewer others do.
+    """
     store.run(
         "end_turn",
         lease=lease,
@@ -90,7 +120,15 @@ def end_turn(
         hold_ms=_milliseconds(hold),
         pause=pause,
         finished=finished,
+        interval_ms=None if interval is None else _milliseconds(interval),
+        in_line=in_line,
     )
+
+
+def report_home(store: Store, home: str, *, takes_polls: bool) -> list[str]:
+    """Returns the sources that were this worker's, and have been polled by another since."""
+    lease_ms = _HOME_SECONDS * 1000 if takes_polls else None
+    return list(store.run("report_home", home=home, lease_ms=lease_ms)["moved"])
 
 
 def renew_leases(store: Store, leases: Sequence[Lease]) -> list[bool]:

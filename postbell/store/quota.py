@@ -3,18 +3,15 @@
 import math
 
 from postbell.errors import NotYet
-from postbell.store.client import Store
 from postbell.store.encoding import short_hash
+from postbell.store.slots import RedisSlots
 
 
-class RedisQuota:
-    def __init__(self, store: Store) -> None:
-        self._store = store
-
+class RedisQuota(RedisSlots):
     def spend(self, key: str, cost: int = 1, *, limit: int, per: float) -> None:
         if cost < 1:
             return
-        result = self._store.run(
+        result = self.store.run(
             "spend_quota",
             name=short_hash(f"{per:g} {key}", 16),  # A short period must not trim a long one.
             cost=cost,

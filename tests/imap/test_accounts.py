@@ -166,7 +166,7 @@ def test_check_logs_in_afresh_and_leaves_no_connection(server, rig):
 
 
 def test_cache_closes_what_does_not_fit_and_what_is_idle():
-    first, twin, extra = Mock(), Mock(), Mock()
+    first, twin, extra = (Mock(transport=Mock(buffer_bytes=0)) for _ in range(3))
     cache = ConnectionCache(capacity=1)
     cache.put("a", first)
     cache.put("a", twin)

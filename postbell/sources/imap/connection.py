@@ -25,6 +25,7 @@ from postbell.sources.imap.errors import (
 )
 from postbell.sources.imap.replies import UID_CODE, Mailbox, Reply
 from postbell.sources.imap.transport import Socket, Transport
+from postbell.sources.slots import Slot
 
 _MAX_LINE = 8 * 2**20
 _MAX_TEXT = 24 * 2**20
@@ -54,6 +55,8 @@ class Connection:
         """Of the open mailbox."""
         self.completion = ""
         """The text of the last tagged reply."""
+        self.slot: Slot | None = None
+        """Held for it while it is in the cache, if its host has limits."""
         self._secrets = secrets
         self._reader = transport.reader()
         self._commands = 0
@@ -67,6 +70,10 @@ class Connection:
     def greet(self) -> None:
         """Read the greeting and the capabilities."""
         self.client = _Client(self)
+
+    def drop_client(self) -> None:
+        """Only the login needs it, and thousands of connections are kept."""
+        del self.client
 
     def start_tls(self, context: ssl.SSLContext) -> None:
         self.send(b"STARTTLS")
@@ -106,7 +113,8 @@ class Connection:
         """The server's words, fit for an error: some servers echo the command they refuse."""
         text = said.decode(errors="replace") if isinstance(said, bytes) else said
         for secret in self._secrets:
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+            if secret in text:  # Compiling the pattern costs more than a whole quiet poll.
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return printable(text[:300]).strip()
 
     def release(self) -> Socket:
@@ -114,7 +122,6 @@ class Connection:
         released = self.transport.release()
         self._reader.close()
         self.mailboxes = None
-        del self.client
         return released
 
     def close(self) -> None:
@@ -123,6 +130,8 @@ class Connection:
             with suppress(ConnectionLost):
                 self.send(b"LOGOUT")
         self.transport.close()
+        if self.slot:
+            self.slot.release()
 
     def _heed(self, status: bytes, line: bytes) -> None:
         if status == b"BYE":
@@ -159,6 +168,9 @@ class Connection:
 
 class _Imaplib(imaplib.IMAP4):
     """imaplib, with its documented I/O methods pointed at our transport."""
+
+    # With a random prefix for its tags it compiles a pattern, at a tenth of a login's CPU.
+    tagpre = property(lambda _self: b"PBL", lambda _self, _random: None)  # type: ignore[assignment]
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

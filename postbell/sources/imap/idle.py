@@ -5,18 +5,20 @@ program puts into a maildir.
 """
 
 import asyncio
+import random
 from collections.abc import Callable, Collection
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from typing import NamedTuple
 
-from postbell.errors import Unavailable
+from postbell.errors import NotYet, Unavailable
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.imap.errors import MailboxFailed
 from postbell.sources.imap.idle_connection import IdleConnection
 from postbell.sources.imap.mailboxes import find_mailboxes
 from postbell.sources.imap.session import Session
 from postbell.sources.imap.settings import ImapSettings
+from postbell.sources.slots import Slot
 
 MOST_MAILBOXES = 5
 """Dovecot allows an account 10 connections and Gmail 15, which polls and people need too."""
@@ -25,6 +27,7 @@ LOOK_AGAIN_SECONDS = 15 * 60
 LOGIN_THREADS = 32
 
 _LONGEST_TIMEOUT = 30
+_LONGEST_WAIT_FOR_ROOM = 120
 _CAPABILITIES_WITH_IDLE = {b"IDLE", b"IMAP4REV2"}
 
 _logins = ThreadPoolExecutor(LOGIN_THREADS, "imap-login")
@@ -43,11 +46,17 @@ class _Opened(NamedTuple):
 
 
 class AccountWatch:
-    def __init__(self, settings: ImapSettings, tokens: TokenSupply | None) -> None:
+    def __init__(
+        self,
+        settings: ImapSettings,
+        tokens: TokenSupply | None,
+        take_slot: Callable[[], Slot] | None = None,
+    ) -> None:
         # A server that hangs holds one of the few threads for this long.
         timeout = min(settings.timeout, _LONGEST_TIMEOUT)
         self._settings = settings.model_copy(update={"timeout": timeout})
         self._tokens = tokens
+        self._take_slot = take_slot
         self._changes = {b"EXISTS"}
         if settings.track_flags:
             self._changes.add(b"FETCH")
@@ -74,7 +83,7 @@ class AccountWatch:
         watched: set[str] = set()
         while True:
             try:
-                opened = await self._open_in_thread(watched)
+                opened = await self._open_within_limits(watched)
             except Unavailable as error:
                 if not watched:
                     raise
@@ -90,6 +99,16 @@ class AccountWatch:
                     return
                 await asyncio.sleep(LOOK_AGAIN_SECONDS)
 
+    async def _open_within_limits(self, watched: Collection[str]) -> _Opened:
+        """Polls go on meanwhile, so waiting for room at the host is no failure."""
+        pause = 1.0
+        while True:
+            try:
+                return await self._open_in_thread(watched)
+            except NotYet as error:
+                await asyncio.sleep(error.retry_after or pause * random.uniform(0.5, 1))
+                pause = min(2 * pause, _LONGEST_WAIT_FOR_ROOM)
+
     async def _open_in_thread(self, watched: Collection[str]) -> _Opened:
         opening = _logins.submit(self._open_next, watched)
         try:
@@ -100,7 +119,10 @@ class AccountWatch:
 
     def _open_next(self, watched: Collection[str]) -> _Opened:
         settings = self._settings
-        with closing(Session(settings, self._tokens, settings.timeout, reuse=False)) as session:
+        session = Session(
+            settings, self._tokens, settings.timeout, reuse=False, take_slot=self._take_slot
+        )
+        with closing(session):
             mailboxes, unmatched = find_mailboxes(session)
             may_grow = bool(unmatched) or any("*" in pattern for pattern in settings.mailbox)
             waiting = [mailbox for mailbox in mailboxes if mailbox.name not in watched]

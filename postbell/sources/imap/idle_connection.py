@@ -7,6 +7,7 @@ server says is only a wake-up, so lines are matched and never parsed.
 import asyncio
 import re
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from time import monotonic
 
@@ -27,6 +28,8 @@ _READS_PER_SECOND = 20
 _LINE_START = 512
 """How much is kept of a line that has not ended."""
 
+_releases = ThreadPoolExecutor(1, "imap-release")
+
 _LINE = re.compile(
     rb"^[ \t]*+(?:(?P<accepted>\+)|idle +(?P<ended>.*)|\* +(?P<bye>BYE\b.*)"
     rb"|\* +\d++ +(?P<change>EXISTS|EXPUNGE|FETCH)\b)",
@@ -41,6 +44,7 @@ class IdleConnection:
         self._host = connection.transport.host
         self._printable = connection.printable
         self._timeout = timeout
+        self._slot = connection.slot
         self._socket = connection.release()
         self._socket.setblocking(False)
         self._unfinished = b""
@@ -65,6 +69,8 @@ class IdleConnection:
         with suppress(OSError):
             self._socket.sendall((b"DONE\r\n" if self._idling else b"") + b"bye LOGOUT\r\n")
         self._socket.close()
+        if self._slot:  # In a thread, since the store may hang and the loop must not.
+            _releases.submit(self._slot.release)
 
     async def _begin(self) -> None:
         await self._ask(b"idle IDLE", answered=lambda: self._idling)

@@ -66,6 +66,7 @@ def _connect(settings: ImapSettings, secret: str, advice: str, within: float | N
             # Not chained: the library's text is the server's, which may echo the password.
             raise _explain(error, connection, settings, advice) from None
         on_failure.pop_all()
+    connection.drop_client()
     return connection
 
 

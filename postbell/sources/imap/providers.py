@@ -10,6 +10,8 @@ class Provider:
     port: int | None = None
     security: str | None = None
     daily_download_limit: int | None = None
+    account_connections: int | None = None
+    """Providers publish limits for each account, and none for the host."""
 
 
 _APP_PASSWORD = "use an app password, not the account's own"
@@ -17,7 +19,9 @@ _AUTHORISATION_CODE = "enable IMAP in the webmail settings and use the authorisa
 
 PROVIDERS = {
     # Google locks an account for about a day past 2,500 MB.
-    "gmail": Provider("imap.gmail.com", _APP_PASSWORD, daily_download_limit=2_400_000_000),
+    "gmail": Provider(
+        "imap.gmail.com", _APP_PASSWORD, daily_download_limit=2_400_000_000, account_connections=15
+    ),
     "outlook": Provider(
         "outlook.office365.com",
         "Microsoft accepts only OAuth2; replace `password` with `client_id`",

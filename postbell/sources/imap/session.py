@@ -8,7 +8,7 @@ from typing import TypeVar
 
 from postbell.errors import Unavailable
 from postbell.oauth.supply import TokenSupply
-from postbell.sources.imap.cache import connections
+from postbell.sources.imap.cache import cache_key, connections
 from postbell.sources.imap.connection import SMALL_LITERALS, Connection, quote
 from postbell.sources.imap.errors import (
     CommandFailed,
@@ -35,6 +35,7 @@ from postbell.sources.imap.replies import (
     parse_search,
 )
 from postbell.sources.imap.settings import ImapSettings
+from postbell.sources.slots import Slot
 
 T = TypeVar("T")
 
@@ -53,6 +54,7 @@ class Session:
         login_timeout: float | None = None,
         *,
         reuse: bool = True,
+        take_slot: Callable[[], Slot] | None = None,
     ) -> None:
         self.settings = settings
         self.throttled = False
@@ -61,15 +63,14 @@ class Session:
         """Fetched with each mail, less those that the server turns out not to know."""
         self._tokens = tokens
         self._login_timeout = login_timeout
-        self._key = (
-            settings.address,
-            settings.security,
-            settings.ca_file,
-            settings.tls_ciphers,
-            settings.username,
-            tokens.source_name if tokens else settings.password,
-        )
+        self._key = cache_key(settings, tokens)
         self._connection = connections.take(self._key) if reuse else None
+        self._take_slot = take_slot
+        self.slot: Slot | None = None
+        """Kept through reconnections, so that a poll that has begun can end."""
+        self._has_logged_in = False
+        if self._connection:
+            self.slot, self._connection.slot = self._connection.slot, None
         self._reuse = reuse
         self._maybe_stale = self._connection is not None
         self._open: tuple[Mailbox, int] | None = None
@@ -77,14 +78,22 @@ class Session:
         self._writable: Connection | None = None
 
     def close(self) -> None:
-        if self._reuse and self._connection and self._connection.ready:
-            connections.put(self._key, self._connection)
+        connection = self._connection
+        if self._reuse and connection and connection.ready and not self.others_wait():
+            connection.slot, self.slot = self.slot, None
+            connections.put(self._key, connection)
         else:
             self._disconnect()
+            self._release_slot()
+
+    def others_wait(self) -> bool:
+        """Whether the host's limit keeps another poll from connecting."""
+        return bool(self.slot and self.slot.is_wanted())
 
     def release(self) -> Connection:
-        """Give the connection away, with its mailbox open."""
+        """Give the connection away, with its mailbox open and its slot."""
         connection, self._connection = self._connected(), None
+        connection.slot, self.slot = self.slot, None
         return connection
 
     @property
@@ -278,10 +287,24 @@ class Session:
         if self._connection and self._connection.ready:
             return self._connection
         self._disconnect()
+        self._keep_to_limits()
         self._connection = log_in(self.settings, self._tokens, self._login_timeout)
         if self._open:
             self._reopen(self._connection, *self._open)
         return self._connection
+
+    def _keep_to_limits(self) -> None:
+        if self.slot and self._has_logged_in:
+            self.slot.await_login()
+        elif self._take_slot:
+            self._release_slot()  # That of a kept connection which has died.
+            self.slot = self._take_slot()
+        self._has_logged_in = True
+
+    def _release_slot(self) -> None:
+        if self.slot:
+            self.slot.release()
+            self.slot = None
 
     def _reopen(self, connection: Connection, mailbox: Mailbox, uid_validity: int) -> None:
         command = b"EXAMINE " + quote(mailbox.encoded)

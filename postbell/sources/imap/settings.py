@@ -21,6 +21,7 @@ from postbell.settings import (
     setting,
 )
 from postbell.sources.imap.providers import PROVIDERS, provider_of
+from postbell.sources.slots import HostLimits
 
 SPECIAL_USES = (
     "\\All",
@@ -138,6 +139,19 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
         description="Most mail to download in 24 hours; a backfill may use four fifths of it. "
         "2,400 MB for Gmail, otherwise no limit.",
     )
+    host_connections: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000,
+        description="Most connections to this host at once, from all sources that set it. "
+        "Otherwise 15 for each Gmail account, and no limit elsewhere.",
+    )
+    host_logins_per_minute: int | None = Field(
+        None,
+        ge=1,
+        le=1_000_000,
+        description="Most logins at this host in any minute, by all sources that set it.",
+    )
     idle: bool = Field(True, description="Also wake on the server's IDLE notice, where offered.")
     after_delivery: AfterDelivery = setting(
         {}, "[Mark, move or delete](imap-actions.md) each mail once it is delivered."
@@ -148,6 +162,15 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
     @property
     def address(self) -> tuple[str, int]:
         return self.host, self.port or (993 if self.security == "tls" else 143)
+
+    @property
+    def limits(self) -> HostLimits | None:
+        if self.host_connections or self.host_logins_per_minute:
+            return HostLimits(self.host, self.host_connections, self.host_logins_per_minute)
+        provider = PROVIDERS.get(self.provider or "")
+        if provider and provider.account_connections:
+            return HostLimits(f"{self.username.lower()} {self.host}", provider.account_connections)
+        return None
 
     @property
     def access(self) -> Access | None:

@@ -3,7 +3,8 @@
 from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing
-from time import time
+from functools import partial
+from time import monotonic, time
 
 import msgspec
 
@@ -11,6 +12,7 @@ from postbell.errors import Unavailable
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll, Source
 from postbell.sources.imap.actions import Actions
+from postbell.sources.imap.cache import cache_key, connections
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.errors import CommandFailed, MailboxFailed, Renumbered
 from postbell.sources.imap.event_types import EVENT_TYPES
@@ -22,9 +24,12 @@ from postbell.sources.imap.session import Session
 from postbell.sources.imap.settings import ImapSettings
 from postbell.sources.imap.tracker import Tracker, align_ledger
 from postbell.sources.imap.visit import Visit
+from postbell.sources.slots import Slot, Slots, Use
 
 _BACKLOG_SHARE = 0.8
 _THROTTLED_PAUSE = 60
+_SLOT_SECONDS = 2
+"""How long a poll keeps its connection while the host's limit makes another wait."""
 _RECEIPTS_PER_POLL = 1000
 """Well below what one poll is handed back, so that a backfill cannot outrun its actions."""
 _NO_MATCH = "No mailbox matches it. Check `mailbox`."
@@ -33,21 +38,31 @@ _NO_MATCH = "No mailbox matches it. Check `mailbox`."
 class ImapSource(Source[ImapSettings]):
     settings_class = ImapSettings
     event_types = EVENT_TYPES
+    keeps_connection = True
 
     @property
     def account(self) -> str:
         return f"{self.settings.username}@{self.settings.host}"
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
-        with closing(Session(self.settings, self._tokens(), poll.login_timeout)) as session:
-            yield from _AccountPoll(session, self.account, poll).pages()
+        take_slot = self._slot_taker("poll" if poll.login_timeout else "slow")
+        session = Session(self.settings, self._tokens(), poll.login_timeout, take_slot=take_slot)
+        give_way_at = monotonic() + _SLOT_SECONDS
+        with closing(session), closing(_AccountPoll(session, self.account, poll).pages()) as pages:
+            for page in pages:
+                yield page
+                poll.last_page |= monotonic() > give_way_at and session.others_wait()
+
+    def disconnect(self) -> None:
+        if connection := connections.take(cache_key(self.settings, self._tokens())):
+            connection.close()
 
     @property
     def pushes(self) -> bool:
         return self.settings.idle
 
     async def watch(self, notify: Callable[[], None]) -> None:
-        await AccountWatch(self.settings, self._tokens()).run(notify)
+        await AccountWatch(self.settings, self._tokens(), self._slot_taker("listen")).run(notify)
 
     def check(self) -> None:
         with closing(Session(self.settings, self._tokens(), reuse=False)) as session:
@@ -61,6 +76,13 @@ class ImapSource(Source[ImapSettings]):
             if failures:
                 names = ", ".join(mailbox.name for mailbox in session.mailboxes(fresh=True)[:30])
                 raise Unavailable(f"{_describe(failures)} The server has: {names}.")
+
+    def _slot_taker(self, use: Use) -> Callable[[], Slot] | None:
+        """None without limits, or without a store to count in."""
+        limits, slots = self.settings.limits, getattr(self, "quota", None)
+        if limits and isinstance(slots, Slots):
+            return partial(slots.take, limits, self.name, use)
+        return None
 
     def _tokens(self) -> TokenSupply | None:
         return None if self.settings.password else TokenSupply(self.name, self.settings, self.vault)
@@ -94,7 +116,7 @@ class _AccountPoll:
         self._acted = False
         self._receipts_issued = 0
 
-    def pages(self) -> Iterator[Page]:
+    def pages(self) -> Generator[Page, None, None]:
         cursor = self._cursor
         if self._poll.cursor is None and not self._settings.start_from_beginning:
             self._start_from_now()

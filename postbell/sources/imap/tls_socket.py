@@ -28,6 +28,7 @@ class TlsSocket:
     ) -> None:
         self._plain = plain
         self._before_wait = before_wait
+        self.largest_read = 0
         self._incoming, self._outgoing = ssl.MemoryBIO(), ssl.MemoryBIO()
         self._tls = context.wrap_bio(self._incoming, self._outgoing, server_hostname=host)
         self.settimeout, self.fileno, self.close = plain.settimeout, plain.fileno, plain.close
@@ -70,6 +71,7 @@ class TlsSocket:
         self._flush()
         if received := self._plain.recv(_READ_BYTES):
             self._incoming.write(received)
+            self.largest_read = max(self.largest_read, len(received))
         else:
             self._incoming.write_eof()
 

@@ -55,6 +55,11 @@ class Transport(io.RawIOBase):
         self._deadline = monotonic() + seconds
         self._socket_timeout = float("inf")
 
+    @property
+    def buffer_bytes(self) -> int:
+        """What TLS keeps for reading. OpenSSL allocates a third more than it was asked for."""
+        return self._socket.largest_read * 4 // 3 if isinstance(self._socket, TlsSocket) else 0
+
     def reader(self) -> io.BufferedReader:
         return io.BufferedReader(self, _TLS_RECORD)
 

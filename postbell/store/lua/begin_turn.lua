@@ -1,11 +1,25 @@
 -- Take a job's lease, if it is free and the job may run.
--- Args: lease, lease_ms, queue (the wake-up's, or "push" if there was none), account (sources only).
+-- Args: lease, lease_ms, queue (the wake-up's, or "push" if there was none), account (sources only),
+--   home (this worker, if the source keeps a connection), passed (the wake-up is from its own queue).
 -- Result: `job` (its fields), `cursor`, `receipts` and `routes_revision`; nothing if refused.
 --   For a push, `job` also has `poll_due_in_ms` if a poll is scheduled, as the lease takes its place.
+--   Or `pass_to`: the worker that has the source's connection, and should get the wake-up.
 
 local kind, name = args.lease.kind, args.lease.name
 local key = job_key(kind, name)
 local is_push = args.queue == 'push'
+local home = call('HGET', key, 'home')
+local passed_at = home and tonumber(call('ZSCORE', passed_to(home), name))
+if args.passed and not (passed_at and home == args.home) then return end
+
+-- A poll waits a second for its home. After that, any worker that keeps up with its own may have it.
+local function belongs_elsewhere()
+  if args.queue ~= 'poll' or not args.home or not home or home == args.home then return false end
+  if call('EXISTS', lease_key('home', home)) == 0 then return false end
+  if not passed_at or now - passed_at < 1000 then return true end
+  return call('ZCOUNT', passed_to(args.home), '-inf', now - 250) > 0
+end
+
 if is_push then
   -- A push tries again by itself and asks for no poll. It calls no service, so no hold applies.
   local state, removed, paused = unpack(call('HMGET', key, 'state', 'removed', 'paused'))
@@ -13,9 +27,25 @@ if is_push then
   if call('EXISTS', lease_key(kind, name)) == 1 then return end
 else
   stop_waiting(kind, name)
+  if passed_at then call('ZREM', passed_to(home), name) end
   if not may_start(kind, name) then return end
 end
 if args.queue == 'poll' and call('HGET', key, 'slow') then return send_wakeup(kind, name) end
+
+if belongs_elsewhere() then
+  call('ZADD', passed_to(home), passed_at or now, name)
+  call('PEXPIRE', passed_to(home), 60000)
+  make_due(kind, name, now + math.min(math.max(now - (passed_at or now), 1000), 5000))
+  return {pass_to = not passed_at and home or nil}
+end
+if args.home and args.home ~= home then
+  call('HSET', key, 'home', args.home)
+  call('SREM', K.WAITING .. 'moved:' .. args.home, name)
+  if home then
+    call('SADD', K.WAITING .. 'moved:' .. home, name)
+    call('PEXPIRE', K.WAITING .. 'moved:' .. home, 60000)
+  end
+end
 
 local due = is_push and call('ZSCORE', K.DUE .. kind, name)
 extend(args.lease)

@@ -27,12 +27,18 @@ local function stop_waiting(kind, name)
   end
 end
 
+-- The polls that were passed to a worker and have not begun: a zset of source -> when.
+local function passed_to(home)
+  return K.WAITING .. 'home:' .. home
+end
+
 local function unschedule(kind, name)
   stop_waiting(kind, name)
   call('ZREM', K.DUE .. kind, name)
   if kind == 'source' then
     call('HDEL', K.PAUSED, name)
     call('HDEL', K.PROGRESS, name)
+    call('ZREM', passed_to(call('HGET', K.SOURCE .. name, 'home') or ''), name)
   end
 end
 

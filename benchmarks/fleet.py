@@ -1,0 +1,198 @@
+"""Poll thousands of IMAP accounts: on time, with more workers, and when things go wrong.
+
+PARTS are any of scripted, dovecot, hanging, workers and takeover; all by default.
+"""
+
+import itertools
+import os
+import signal
+import time
+from bisect import bisect_right
+
+import click
+
+from benchmarks.fleet_nodes import Fleet, Punctuality
+from benchmarks.fleet_server import STAGES, WAVES, FleetServer
+from benchmarks.measure import ProcessTree
+from postbell.processes import allow_many_open_files
+from postbell.store import keys
+from tests.servers.deployment import imap_account
+from tests.servers.dovecot import Dovecot
+from tests.servers.support import wait_until
+
+ON_TIME_SECONDS = 5
+SLOTS = 4
+DELAY = 0.05
+STEADY_SECONDS = 10
+
+
+def healthy_accounts(server, count):
+    return [imap_account(server, f"user{number}") for number in range(count)]
+
+
+def names_of(accounts):
+    return [account["username"] for account in accounts]
+
+
+def cpu_by_role(tree):
+    used = {role: sum(tree.child(role).cpu_times()[:2]) for role in ("poll", "beat", "redis")}
+    return used | {"all": tree.cpu_seconds()}
+
+
+def report_rounds(title, server_tree, accounts, names, options, at_third_round=lambda: None):
+    """Run all `accounts`, and report on those in `names` from the third round on."""
+    freq, punctuality = options["freq"], Punctuality(names)
+    with Fleet(accounts, freq) as fleet:
+        _, tree = fleet.start("run")
+        began = wait_until(lambda: max(fleet.ends(names[::20]), default=0), 120, interval=0.2)
+        since, until = began + 2 * freq, began + options["rounds"] * freq
+
+        def watch(end):
+            while time.time() < end:
+                time.sleep(max(min(freq / 4, end - time.time()), 0))
+                punctuality.add(fleet.times(names))
+                tree.sample_memory()
+
+        watch(since)
+        at_third_round()
+        before = cpu_by_role(tree) | {"server": server_tree.cpu_seconds()}
+        watch(until + ON_TIME_SECONDS)
+        after = cpu_by_role(tree) | {"server": server_tree.cpu_seconds()}
+        seconds = time.time() - since
+        stored = fleet.redis.info("memory")["used_memory"]
+    delays = punctuality.delays(since, until)
+    cores = {role: (after[role] - before[role]) / seconds for role in after}
+    per_poll = {role: f"{1000 * it * freq / len(names):.2f} ms" for role, it in cores.items()}
+    print(
+        f"{title}, every {freq} s; {len(delays):,} polls from the third round on\n"
+        f"  Ended within {ON_TIME_SECONDS} s of their due time: "
+        f"{bisect_right(delays, ON_TIME_SECONDS) / len(delays):.2%} (target 99%). "
+        f"Median {delays[len(delays) // 2]:.3f} s, p99 {delays[len(delays) * 99 // 100]:.3f} s, "
+        f"latest {delays[-1]:.3f} s\n"
+        f"  Peak memory with Redis: {tree.peak_bytes / 1e6:,.0f} MB (target 1,000)\n"
+        f"  Redis per account: {stored / len(accounts) / 1000:.1f} KB (target 10)\n"
+        f"  CPU: {cores['all']:.2f} cores, {per_poll['all']} a poll (worker {per_poll['poll']}, "
+        f"beat {per_poll['beat']}, Redis {per_poll['redis']}). "
+        f"The server: {cores['server']:.2f} cores",
+        flush=True,
+    )
+
+
+def scripted(options):
+    with FleetServer() as server:
+        accounts = healthy_accounts(server, options["accounts"] or 10_000)
+        title = f"{len(accounts):,} accounts on the scripted server"
+        report_rounds(title, ProcessTree(server.pid), accounts, names_of(accounts), options)
+        print(f"  The server saw {server.polls:,} polls and {server.logins:,} logins in all")
+
+
+def dovecot(options):
+    with Dovecot() as server:
+        accounts = healthy_accounts(server, options["accounts"] or 2000)
+        tree = ProcessTree(int((server.root / "run" / "master.pid").read_text()))
+        title = f"{len(accounts):,} accounts on Dovecot"
+        report_rounds(title, tree, accounts, names_of(accounts), options)
+
+
+def hanging(options):
+    total = options["accounts"] or 10_000
+    kinds = itertools.cycle(itertools.product(WAVES, STAGES))
+    with FleetServer() as server:
+        accounts = healthy_accounts(server, total)
+        for number in range(0, total, 10):
+            accounts[number] = server.hanging_account(number, *next(kinds))
+        names = [name for name in names_of(accounts) if name.startswith("user")]
+        title = f"{len(names):,} accounts beside {total - len(names):,} that hang, scripted server"
+        report_rounds(title, ProcessTree(server.pid), accounts, names, options, server.hang_late)
+
+
+def polls_per_second(workers, count):
+    """In the first round, where each poll logs in, and later. Every account is always due."""
+    with (
+        FleetServer(DELAY) as server,
+        Fleet(healthy_accounts(server, count), 0.1, outside_redis=True) as fleet,
+    ):
+
+        def moment_of(polls):
+            wait_until(lambda: server.polls >= polls, 60 + count)
+            return time.monotonic()
+
+        for _ in range(workers):
+            fleet.start("worker", "--queue=poll", f"--concurrency={SLOTS}")
+        wait_until(lambda: fleet.count_keys(f"{keys.LEASE}home:") == workers, 60, interval=0.2)
+        fleet.start("beat")
+        skipped = count // 10
+        began = moment_of(skipped)
+        first = (count - skipped) / (moment_of(count) - began)
+        began, polls = moment_of(2 * count), server.polls
+        time.sleep(STEADY_SECONDS)
+        return first, (server.polls - polls) / (time.monotonic() - began)
+
+
+def workers(options):
+    count = options["accounts"] or 300
+    one, four = (polls_per_second(workers, count) for workers in (1, 4))
+    print(f"{count:,} accounts, scripted server with {DELAY * 1000:g} ms of delay, {SLOTS} slots")
+    for title, slow, fast in zip(("With a login", "On kept connections"), one, four, strict=True):
+        print(
+            f"  {title}: 1 worker {slow:.1f} accounts/s, 4 workers {fast:.1f}: "
+            f"{fast / slow:.2f}x (target 3.5x)",
+            flush=True,
+        )
+
+
+def takeover(options):
+    freq = 5
+    with FleetServer(DELAY) as server:
+        accounts = healthy_accounts(server, options["accounts"] or 500)
+        names = names_of(accounts)
+        with Fleet(accounts, freq, outside_redis=True) as fleet:
+            doomed, _ = fleet.start("run")
+            fleet.start("run")
+            wait_until(lambda: server.polls >= 3 * len(names), 120)
+            # Frozen first, so that it is certain to die with polls in its hands.
+            while not (held := freeze_mid_poll(fleet, doomed)):
+                os.killpg(doomed, signal.SIGCONT)
+                time.sleep(1)
+            os.killpg(doomed, signal.SIGKILL)
+            killed, count = held
+            wait_until(lambda: min(fleet.ends(names)) > killed, 120, interval=0.25)
+            seconds = time.time() - killed
+    print(
+        f"{len(names):,} accounts every {freq} s on two nodes, scripted server\n"
+        f"  One was killed during {count} polls. Every account had been polled again after "
+        f"{seconds:.1f} s (target 20)"
+    )
+
+
+def freeze_mid_poll(fleet, group):
+    """Returns when the node was frozen and how many leases it holds, if it holds any."""
+
+    def tokens():
+        leases = fleet.redis.keys(f"{keys.LEASE}source:*")
+        return set(fleet.redis.mget(leases) if leases else ()) - {None}
+
+    os.killpg(group, signal.SIGSTOP)
+    frozen, before = time.time(), tokens()
+    time.sleep(1)  # The other node's polls end meanwhile.
+    held = len(before & tokens())
+    return held and (frozen, held)
+
+
+PARTS = {part.__name__: part for part in (scripted, dovecot, hanging, workers, takeover)}
+
+
+@click.command(help=__doc__, context_settings={"show_default": True})
+@click.argument("parts", nargs=-1, type=click.Choice(list(PARTS)), metavar="[PARTS]...")
+@click.option("--accounts", type=click.IntRange(20), help="In place of each part's own number.")
+@click.option("--freq", type=click.IntRange(1), default=60, help="Seconds in a round.")
+@click.option("--rounds", type=click.IntRange(3), default=3, help="The first two are not counted.")
+def main(parts, **options):
+    allow_many_open_files()
+    print(f"{os.cpu_count()} cores, TLS on loopback, empty mailboxes, `idle: false`")
+    for name in parts or PARTS:
+        PARTS[name](options)
+
+
+if __name__ == "__main__":
+    main()
