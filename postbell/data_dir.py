@@ -15,7 +15,7 @@ from postbell.errors import ConfigError
 
 _LONGEST_SOCKET_PATH = 100  # The kernel allows 104 bytes on macOS and 108 on Linux.
 _OWN_FILE = re.compile(
-    r"\w+\.(lock|sock|new)|redis\.\w+|appendonlydir|secret_key|token|lost\+found"
+    r"\w+\.(lock|sock|new)|redis\.\w+|appendonlydir|secret_key|next_key|token|lost\+found"
 )
 
 
@@ -96,6 +96,15 @@ class DataDir:
                     os.fsync(file.fileno())
                 draft.rename(path)
         return path.read_text().strip()
+
+    def rename(self, name: str, new_name: str) -> None:
+        """Returns once that is on disk."""
+        (self.path / name).rename(self.path / new_name)
+        folder = os.open(self.path, os.O_RDONLY)
+        try:
+            os.fsync(folder)
+        finally:
+            os.close(folder)
 
 
 def secret_key(config: NodeConfig) -> str | None:

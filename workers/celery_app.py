@@ -34,7 +34,8 @@ app = new_celery_app(_node_config)
 @signals.setup_logging.connect
 def _set_up_logs(**_: Any) -> None:
     with exit_on_error():
-        set_up_logs(node_of(app).redact)
+        node = node_of(app)
+        set_up_logs(node.redact, node.config.log_format)
 
 
 @signals.beat_init.connect

@@ -5,24 +5,29 @@ import select
 import socket
 import sys
 from collections.abc import Callable, Sequence
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
+
+import redis
 
 from postbell.api.paths import needs_api
 from postbell.broker import QUEUES, check_broker
 from postbell.config.model import Config, FlowerSettings, ServerSettings
-from postbell.config.reachability import impossible_paths, unmatchable_patterns
 from postbell.data_dir import DataDir, server_token
 from postbell.engine.current import node_of
 from postbell.engine.node import Node
 from postbell.errors import ConfigError, Unavailable
 from postbell.logs import set_up_logs
 from postbell.processes import allow_many_open_files
-from postbell.store.access import SHARED_SOCKET, require_running
+from postbell.store import accounts
+from postbell.store.access import SHARED_SOCKET, redis_url, require_running
+from postbell.store.account_config import never_matching
+from postbell.store.client import Store
 from postbell.store.private_server import PrivateServer
 
 from .celery_app import app
-from .supervisor import supervise
+from .reloading import Reloader
+from .supervisor import Supervisor
 from .watcher import run_watcher
 from .worker import run_worker
 
@@ -32,31 +37,34 @@ log = logging.getLogger("postbell.supervisor")
 def run_command(command: str, queues: Sequence[str], concurrency: int | None) -> None:
     node = node_of(app)
     config = node.config
-    set_up_logs(node.redact)
+    node.reloads = True
+    set_up_logs(node.redact, config.log_format)
     allow_many_open_files()
-    roles: dict[str, Callable[[], None]] = {}
+    supervisor = Supervisor()
     chores: list[Callable[[], None]] = []
     if command in ("run", "beat"):
-        roles["beat"] = _run_beat
+        supervisor.add("beat", _run_beat)
     if command in ("run", "worker"):
         for queue in queues or QUEUES:
-            roles[f"worker {queue}"] = partial(run_worker, queue, concurrency)
+            supervisor.add(f"worker {queue}", partial(run_worker, queue, concurrency))
     if command == "watch" or (command == "run" and _needs_watcher(node)):
-        roles["watch"] = run_watcher
+        supervisor.add("watch", run_watcher)
     with ExitStack() as stack:
         if command == "run" and not config.redis:
             chores.append(_start_private_redis(config, stack))
         else:
             require_running(config, command)
         if command == "flower" or (command == "run" and config.flower):
-            roles["flower"] = _flower_role(config)
-        if command in ("run", "api") and (api := _api_role(node, stack, asked=command == "api")):
-            roles["api"] = api
+            supervisor.add("flower", _flower_role(config))
+        if command in ("run", "api") and (api := _api_role(config, stack, asked=command == "api")):
+            supervisor.add("api", api)
         if command != "flower":
-            for fault in unmatchable_patterns(config) + impossible_paths(config):
-                log.warning("config.never_matches %s", fault)
             node.join()
+            _warn_of_patterns(node)
             _require_broker()
+            # The short timeout keeps a Redis that hangs from holding the supervisor up.
+            store = stack.enter_context(closing(Store(redis_url(config), timeout=1)))
+            chores.append(_following_changes(command, supervisor, store))
         if command == "run" and sys.stderr.isatty():
             from .progress import BackfillBar
 
@@ -65,17 +73,47 @@ def run_command(command: str, queues: Sequence[str], concurrency: int | None) ->
         log.info(
             "postbell.started %s: %d source(s), %d sink(s)",
             command,
-            len(node.sources),
+            len(config.sources) + (command != "flower" and accounts.count_accounts(node.store)),
             len(node.sinks),
         )
-        supervise(roles, chores)
-        node.leave()
+        supervisor.run(chores)
+        node_of(app).leave()
     log.info("postbell.stopped %s", command)
 
 
+def _warn_of_patterns(node: Node) -> None:
+    for fault in never_matching(node.config, node.store):
+        log.warning("config.never_matches %s", fault)
+
+
 def _needs_watcher(node: Node) -> bool:
+    """Whether the config file does."""
     listens = any(gateway.listeners() for gateway in node.gateways)
-    return listens or any(source.pushes for source in node.sources.values())
+    return listens or any(node.sources[name].pushes for name in node.config.sources)
+
+
+def _following_changes(command: str, supervisor: Supervisor, store: Store) -> Callable[[], None]:
+    """Returns the chore that answers reloads, and starts a watcher once `run` needs one."""
+
+    def vet(node: Node) -> None:
+        if needs_api(node.config) and command == "run" and "api" not in supervisor:
+            raise ConfigError("This config needs the HTTP API, which only a restart can start.")
+        _warn_of_patterns(node)
+
+    reloader = Reloader(supervisor, store, vet)
+
+    def follow() -> None:
+        before = node_of(app)
+        with suppress(redis.RedisError):  # The children's heartbeats report that.
+            reloader.answer_requests()
+        if command != "run" or "watch" in supervisor:
+            return
+        node = node_of(app)
+        with suppress(redis.RedisError):
+            if (node is not before and _needs_watcher(node)) or accounts.any_needs_watcher(store):
+                supervisor.add("watch", run_watcher)
+
+    return follow
 
 
 def _start_private_redis(config: Config, stack: ExitStack) -> Callable[[], None]:
@@ -118,9 +156,8 @@ def _listen(key: str, address: FlowerSettings | ServerSettings) -> socket.socket
         raise ConfigError(f"{key}: cannot listen there; change its host or port. {error}") from None
 
 
-def _api_role(node: Node, stack: ExitStack, *, asked: bool) -> Callable[[], None] | None:
+def _api_role(config: Config, stack: ExitStack, *, asked: bool) -> Callable[[], None] | None:
     """None if the API cannot start and nothing asks for it, so that `run`s can share a machine."""
-    config = node.config
     is_needed = needs_api(config) or asked
     try:
         token = server_token(config, "the HTTP API")
@@ -135,11 +172,13 @@ def _api_role(node: Node, stack: ExitStack, *, asked: bool) -> Callable[[], None
     log.info("api.started on %s, port %d", *listener.getsockname()[:2])
 
     def run() -> None:
+        node = node_of(app)
         node.stay_alive()
         # The server is imported at the first connection: an unused API costs no time or memory.
         select.select([listener], [], [])
         from postbell.api.server import ApiServer
 
+        node.accounts.follow()
         ApiServer(node, token).run([listener])
 
     return run

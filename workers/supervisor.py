@@ -1,6 +1,6 @@
 """Runs roles as child processes, starts again whichever dies, and stops them all on a signal.
 
-Children are forked, so they share the imported code and run the config as it was at start-up.
+Children are forked, so they share the imported code and the config that was in force then.
 """
 
 import gc
@@ -9,7 +9,7 @@ import os
 import signal
 import sys
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
@@ -38,6 +38,7 @@ class _Child:
 
     def start(self) -> None:
         parent = os.getpid()
+        gc.freeze()  # Collections would otherwise copy the shared pages into the child.
         # A signal that came right after the fork would run the supervisor's handler in the child.
         signal.pthread_sigmask(signal.SIG_BLOCK, _STOP_SIGNALS)
         self.pid, self.started = os.fork(), time.monotonic()
@@ -88,35 +89,45 @@ class _Child:
                 os.kill(self.pid, number)
 
 
-def supervise(roles: Mapping[str, Callable[[], None]], chores: list[Callable[[], None]]) -> None:
-    """Returns after SIGTERM or SIGINT. The `chores` run a few times a second meanwhile."""
-    children = [_Child(name, run) for name, run in roles.items()]
-    received: list[int] = []
-    for number in _STOP_SIGNALS:
-        signal.signal(number, lambda number, _frame: received.append(number))
-    gc.freeze()  # Collections would otherwise copy the shared pages into every child.
-    gc.set_threshold(20_000)  # A page makes thousands of objects that live until it is stored.
-    try:
-        while not received:
-            for child in children:
-                child.keep_running()
-            for chore in chores:
-                try:
-                    chore()
-                except PostbellError as error:
-                    log.error("supervisor.chore_failed %s", error)
-                    time.sleep(1)
-            time.sleep(0.2)
-    finally:
-        _stop(children, hurry=lambda: len(received) > 1 and received[-1] == signal.SIGINT)
+class Supervisor:
+    def __init__(self) -> None:
+        self._children: dict[str, _Child] = {}
+        self._signals: list[int] = []
 
+    def __contains__(self, name: str) -> bool:
+        return name in self._children
 
-def _stop(children: list[_Child], hurry: Callable[[], bool]) -> None:
-    deadline = time.monotonic() + _KILL_AFTER_SECONDS
-    for child in children:
-        child.send(signal.SIGTERM)
-    while any(child.pid for child in children):
-        time.sleep(0.02)
+    def add(self, name: str, run: Callable[[], None]) -> None:
+        self._children[name] = _Child(name, run)
+
+    def run(self, chores: Sequence[Callable[[], None]]) -> None:
+        """Returns after SIGTERM or SIGINT. The `chores` run a few times a second meanwhile."""
+        for number in _STOP_SIGNALS:
+            signal.signal(number, lambda number, _frame: self._signals.append(number))
+        gc.set_threshold(20_000)  # A page makes thousands of objects that live until it is stored.
+        try:
+            while not self._signals:
+                for child in self._children.values():
+                    child.keep_running()
+                time.sleep(0.2)
+                for chore in chores:
+                    try:
+                        chore()
+                    except PostbellError as error:
+                        log.error("supervisor.chore_failed %s", error)
+                        time.sleep(1)
+        finally:
+            self.stop_children()
+
+    def stop_children(self) -> None:
+        """If a chore calls this, they are started again after it."""
+        children = self._children.values()
+        deadline = time.monotonic() + _KILL_AFTER_SECONDS
         for child in children:
-            if child.exit_code() is None and (time.monotonic() > deadline or hurry()):
-                child.send(signal.SIGKILL)
+            child.send(signal.SIGTERM)
+        while any(child.pid for child in children):
+            time.sleep(0.02)
+            hurry = len(self._signals) > 1 and self._signals[-1] == signal.SIGINT
+            for child in children:
+                if child.exit_code() is None and (time.monotonic() > deadline or hurry):
+                    child.send(signal.SIGKILL)

@@ -160,7 +160,7 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
 def _pausing(store: Store, kind: Kind, *, paused: bool) -> Callable[[str], dict[str, bool]]:
     def set_paused(name: Name) -> dict[str, bool]:
         require_name(kind, name, job_names(store, kind))
-        jobs.set_paused(store, kind, name, paused=paused)
+        operations.set_paused(store, kind, name, paused=paused)
         return {"paused": paused}
 
     return set_paused

@@ -2,24 +2,37 @@
 
 import asyncio
 import math
-from collections.abc import Mapping
+from collections import ChainMap
+from collections.abc import Container, Mapping
+from functools import lru_cache
+from typing import Any
 
+import redis
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Receive, Scope, Send
 
 from postbell.api.body import MOST_BODY_BYTES, Body, too_large
 from postbell.api.wire import json_reply
+from postbell.connectors import build_gateways
+from postbell.engine.accounts import MOST_BUILT
 from postbell.engine.inlet import StoreInlet
 from postbell.engine.node import Node
 from postbell.errors import Unavailable
-from postbell.sources.gateway import Request
+from postbell.sources.base import Source
+from postbell.sources.gateway import Endpoint, Request
 
 MOST_INBOUND_BYTES = 50_000_000
 """Enough for another Postbell's event with the largest attachment that mail servers take."""
 _LARGE_AT_ONCE = 4
 _LARGE_SECONDS = 120
 _RETRY_SECONDS = 5
+
+
+@lru_cache(MOST_BUILT)
+def _endpoints_of(source: Source[Any]) -> Mapping[str, Endpoint]:
+    """They are kept, as one may cache the keys that it checks senders with."""
+    return {path: it for way in build_gateways([source]) for path, it in way.endpoints().items()}
 
 
 class Inbound:
@@ -30,11 +43,13 @@ class Inbound:
         self._inlet = StoreInlet(node)
         # A signature is checked only after the body is read, so anyone can send large ones.
         self._room_for_large = asyncio.Semaphore(_LARGE_AT_ONCE)
-        self.endpoints = {
+        self._in_file = {
             path: endpoint
             for gateway in node.gateways
             for path, endpoint in gateway.endpoints().items()
         }
+        self.endpoints: Container[str] = ChainMap[str, Any](self._in_file, node.accounts.paths)
+        """It follows the accounts."""
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         try:
@@ -64,8 +79,20 @@ class Inbound:
                 raise Unavailable(f"The request took longer than {_LARGE_SECONDS} s.") from None
         return json_reply(too_large(MOST_INBOUND_BYTES), 413)
 
+    def _account_endpoint(self, path: str) -> Endpoint | None:
+        """Redis is asked each time, so that a replaced token opens nothing from then on."""
+        accounts = self._node.accounts
+        try:
+            source = accounts.current(accounts.paths.get(path, ""))
+        except redis.RedisError as error:
+            raise Unavailable(self._node.explain(error)) from None
+        return _endpoints_of(source).get(path) if source else None
+
     async def _answer(self, path: str, headers: Mapping[str, str], body: bytes) -> Response:
-        reply = await self.endpoints[path](Request(headers, body), self._inlet)
+        endpoint = self._in_file.get(path) or await asyncio.to_thread(self._account_endpoint, path)
+        if not endpoint:
+            raise Unavailable("The source at this URL has just changed, or cannot run here.")
+        reply = await endpoint(Request(headers, body), self._inlet)
         if reply.body is None:
             return Response(status_code=reply.status)
         return json_reply(reply.body, reply.status)

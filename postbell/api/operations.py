@@ -13,10 +13,10 @@ from postbell.api.names import NotFound, require_name
 from postbell.config.model import NodeConfig
 from postbell.errors import PostbellError
 from postbell.settings import parse_duration
-from postbell.store import repairs
+from postbell.store import accounts, jobs, repairs
 from postbell.store.client import Store
 from postbell.store.history import LogEntry, read_event
-from postbell.store.jobs import read_job
+from postbell.store.jobs import Kind, read_job
 from postbell.store.nodes import is_any_node_alive
 from postbell.store.repairs import FailedEvent
 from postbell.store.replay import Selection, replay
@@ -50,7 +50,10 @@ def event_filter(
 def require_pollable(store: Store, source: str) -> None:
     job = read_job(store, "source", source, "state", "removed", "paused", "hold_until", "error")
     if job["removed"] or (not job["state"] and is_any_node_alive(store)):
-        raise PostbellError(f"No running Postbell has {source!r} in its config; restart it.")
+        raise PostbellError(
+            f"No running Postbell has {source!r} among its sources; "
+            "`postbell reload` applies a changed config."
+        )
     if job["paused"]:
         raise PostbellError(f"{source} is paused; `postbell resume` ends that.")
     if (until := int(job["hold_until"] or 0) / 1000) > time.time():
@@ -58,6 +61,12 @@ def require_pollable(store: Store, source: str) -> None:
             f"{source} was told to wait until {datetime.fromtimestamp(until):%Y-%m-%d %H:%M:%S}. "
             f"{job['error'] or ''}"
         )
+
+
+def set_paused(store: Store, kind: Kind, name: str, *, paused: bool) -> None:
+    jobs.set_paused(store, kind, name, paused=paused)
+    if kind == "source":
+        accounts.touch(store, [name])
 
 
 def find_failed(
@@ -132,7 +141,7 @@ def move_queue(config: NodeConfig, store: Store, from_sink: str, sink: str) -> i
     require_name("sink", from_sink, job_names(store, "sink"))
     if from_sink in routes:
         raise PostbellError(
-            f"Sink {from_sink!r} is in use; remove it from the config and restart first."
+            f"Sink {from_sink!r} is in use; remove it from the config and reload first."
         )
     if not routes[sink].queued:
         raise PostbellError(f"Sink {sink!r} has no queue to move events to.")
@@ -142,6 +151,6 @@ def move_queue(config: NodeConfig, store: Store, from_sink: str, sink: str) -> i
 def _routes_with(config: NodeConfig, store: Store, sink: str) -> dict[str, Route]:
     routes = load_routes(store).by_sink
     if sink in config.sink_names and sink not in routes:
-        raise PostbellError(f"Sink {sink!r} is new; start Postbell with this config first.")
+        raise PostbellError(f"Sink {sink!r} is new; start or reload Postbell first.")
     require_name("sink", sink, routes)
     return routes

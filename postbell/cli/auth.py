@@ -11,6 +11,7 @@ import click
 from postbell.cli.common import require_name
 from postbell.cli.options import config_option
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
+from postbell.redaction import printable
 
 if TYPE_CHECKING:
     from postbell.config.model import Config
@@ -87,11 +88,12 @@ def _authorize(
     kind: type["Grant"],
     sign_in: Callable[[str, "Access", Any, "Tokens | None"], "Tokens"],
 ) -> None:
-    from postbell.config.loader import load_config
-    from postbell.store import jobs, vetting
-    from postbell.store.vault import open_vaults
+    from postbell.config.account_rules import address_of
+    from postbell.store import accounts, jobs, vetting
+    from postbell.store.account_config import load_with_accounts
+    from postbell.store.vault import open_vaults, scopes_in
 
-    config = load_config(config_path)
+    config = load_with_accounts(config_path)
     names = _sources_of_one_user(config, vendor, source, kind)
     # Redis is tried first, so that nobody signs in for nothing, and is not held meanwhile.
     with open_vaults(config) as vaults:
@@ -100,6 +102,9 @@ def _authorize(
         stored = next(filter(None, (supply.stored() for supply in supplies)), None)
     scopes = dict.fromkeys(scope for supply in supplies for scope in supply.grant.access.scopes)
     access = replace(supplies[0].grant.access, scopes=tuple(scopes))
+    if scopes_in(config).get(names[0]):  # Whoever has the API's token chose this address.
+        address = " ".join(map("=".join, address_of(config.sources[names[0]]).items()))
+        click.echo(printable(f"{names[0]} was added through the API. Its tokens go to: {address}"))
     click.echo(f"Sign in as {access.user or 'the user'} for {', '.join(names)}.")
     tried = _try_out(config, names, sign_in(names[0], access, config.sources[names[0]], stored))
     with open_vaults(config) as vaults:
@@ -109,6 +114,7 @@ def _authorize(
                 supply.replace(tokens)
             supply.stored()  # From now on it counts as a user of the entry.
             jobs.request_poll(vaults.store, name)
+        accounts.touch(vaults.store, names)
     click.echo("Signed in. A running Postbell goes on at once; otherwise start `postbell run`.")
 
 
@@ -117,6 +123,7 @@ def _sources_of_one_user(
 ) -> list[str]:
     """The sources that this sign-in serves, the one that was asked for first."""
     from postbell.oauth.settings import access_of
+    from postbell.store.vault import scopes_in
 
     if source is not None:
         require_name("source", source, config.sources)
@@ -126,7 +133,9 @@ def _sources_of_one_user(
             supply = _supply(config, name, TrialVault())
             try:
                 if isinstance(supply.grant, kind):
-                    signers[name] = getattr(settings, "base_url", None), supply.grant.signer
+                    # A sign-in must not reach an account that has an address of its own.
+                    address = getattr(settings, "base_url", None), scopes_in(config).get(name, "")
+                    signers[name] = address, supply.grant.signer
             except CredentialsRejected:  # Another source's bad file must not stop this sign-in.
                 if source in (None, name):
                     raise

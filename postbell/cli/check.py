@@ -1,7 +1,7 @@
 """`postbell check`."""
 
 from collections.abc import Callable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,12 +25,11 @@ def check(config_path: Path, connect: bool) -> None:
     """Validate the config."""
     from postbell.api.paths import needs_api
     from postbell.config.loader import load_config
-    from postbell.config.reachability import impossible_paths, unmatchable_patterns
     from postbell.data_dir import server_token
     from postbell.store.vault import require_secret_key
 
     config = load_config(config_path)
-    if faults := unmatchable_patterns(config) + impossible_paths(config):
+    if faults := _never_matching(config):
         heading = f"{config.path} has {len(faults)} path(s) or pattern(s) that can never match:"
         raise ConfigError("\n  ".join([heading, *faults]))
     require_secret_key(config)
@@ -45,17 +44,32 @@ def check(config_path: Path, connect: bool) -> None:
         raise PostbellError(f"{failures} connection(s) failed.")
 
 
+def _never_matching(config: "Config") -> list[str]:
+    """Redis is asked for the accounts only if the file's sources leave something unmatched."""
+    from postbell.store.account_config import never_matching, store_if_any
+
+    if faults := never_matching(config, None):
+        with suppress(ConfigError), store_if_any(config) as store:
+            return never_matching(config, store)
+    return faults
+
+
 def _try_connections(config: "Config") -> int:
     from concurrent.futures import ThreadPoolExecutor
 
     from postbell.connectors import build_sink, build_source
     from postbell.http.settings import HttpSourceSettings
     from postbell.redaction import Redactor
+    from postbell.store.account_config import with_accounts
     from postbell.store.quota import RedisQuota
     from postbell.store.vault import needs_vault, open_vaults
 
-    sources = {name: build_source(name, it) for name, it in config.sources.items()}
     trials: dict[str, Callable[[], None]] = {"redis": partial(_try_redis, config)}
+    try:
+        config = with_accounts(config)
+    except ConfigError as fault:
+        trials["redis"] = partial(_fail, fault)
+    sources = {name: build_source(name, it) for name, it in config.sources.items()}
     trials |= {f"source {name}": source.check for name, source in sources.items()}
     trials |= {f"sink {name}": build_sink(name, it).check for name, it in config.sinks.items()}
     if config.broker or config.redis:
@@ -76,11 +90,16 @@ def _try_connections(config: "Config") -> int:
     return failures
 
 
+def _fail(error: Exception) -> None:
+    raise error
+
+
 def _try_redis(config: "Config") -> None:
     from postbell.data_dir import secret_key
     from postbell.store import vetting
     from postbell.store.access import redis_url
     from postbell.store.client import Store
+    from postbell.store.data_key import WrongKey, opens
     from postbell.store.private_server import find_redis_server
 
     if not config.redis:
@@ -89,7 +108,8 @@ def _try_redis(config: "Config") -> None:
     with closing(Store(redis_url(config))) as store:
         vetting.vet_store(store)
         vetting.vet_server(store)
-        vetting.vet_key(store, secret_key(config))
+        if (secret := secret_key(config)) and not opens(store, secret):
+            raise WrongKey
 
 
 def _try_broker(config: "Config") -> None:

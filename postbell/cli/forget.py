@@ -21,14 +21,21 @@ if TYPE_CHECKING:
 @click.option("--force", is_flag=True, help="Go on if the source's service cannot be reached.")
 def forget(name: str, config_path: Path, only: str | None, force: bool) -> None:
     """Delete the cursor of a removed source, or the queue of a removed sink."""
-    from postbell.store import repairs
+    from postbell.store import accounts, repairs
     from postbell.store.jobs import KINDS
     from postbell.store.status import job_names
+    from postbell.store.vault import has_entries
 
     with configured_store(config_path) as (config, store):
         configured = {"source": config.source_names, "sink": config.sink_names}
         kinds = [kind for kind in KINDS if only in (None, kind)]
         removed = {kind: set(job_names(store, kind)) - set(configured[kind]) for kind in kinds}
+        if "source" in kinds and accounts.is_account(store, name):
+            removed["source"].discard(name)
+            if name not in removed.get("sink", ()):
+                raise PostbellError(f"{name!r} is in use; run `postbell sources remove` first.")
+        elif "source" in kinds and name not in config.source_names and has_entries(store, name):
+            removed["source"].add(name)  # It may have been signed in, but never run.
         if not any(name in removed[kind] for kind in kinds) and any(
             name in configured[kind] for kind in kinds
         ):
@@ -46,10 +53,12 @@ def _clean_up(config: "NodeConfig", store: "Store", name: str, force: bool) -> N
     """Have the source's type undo what it set up at its service, such as Gmail's watch."""
     from postbell.connectors import SOURCES
     from postbell.sources.base import note_key
-    from postbell.store.vault import Vaults
+    from postbell.store.jobs import read_job
+    from postbell.store.vault import Vaults, has_entries
 
-    vault = Vaults(store, config).of(name)
-    if not vault.is_used() or not (stored := vault.get(note_key(name))):
+    scope = read_job(store, "source", name, "vault_scope")["vault_scope"]
+    vault = Vaults(store, config).of(name, scope or "")
+    if not has_entries(store, name) or not (stored := vault.get(note_key(name))):
         return
     source_type, _, note = stored.partition(b"\n")
     try:

@@ -79,10 +79,11 @@ def list_calendars(
     from postbell.config.loader import load_config
     from postbell.oauth.supply import TokenSupply
     from postbell.sources.google.calendar.settings import CalendarSettings
+    from postbell.store.account_config import load_with_accounts
     from postbell.store.vault import open_vaults
 
     if not token_file:
-        config = load_config(config_path)
+        config = load_with_accounts(config_path)
         name, settings = _calendar_source(config, source)
         with open_vaults(config) as vaults:
             _print_calendars(settings, TokenSupply(name, settings, vaults.of(name)))

@@ -29,13 +29,17 @@ def poll(source: str, config_path: Path, wait: bool) -> None:
     from postbell.api.operations import require_pollable
     from postbell.broker import new_celery_app, send_wakeups
     from postbell.config.loader import load_node_config
-    from postbell.store import jobs
-    from postbell.store.access import redis_url, require_running
+    from postbell.store import accounts, jobs
+    from postbell.store.access import open_store, redis_url, require_running
     from postbell.store.client import Store
     from postbell.store.vetting import vet_store
 
     config = load_node_config(config_path)
-    require_name("source", source, config.source_names)
+    if source not in config.source_names:
+        with open_store(config) as store:
+            if not accounts.is_account(store, source):
+                names = [*config.source_names, *accounts.account_names(store)]
+                require_name("source", source, names)
     require_running(config, "poll")
     app = new_celery_app(lambda: config)
     with closing(Store(redis_url(config), partial(send_wakeups, app))) as store:

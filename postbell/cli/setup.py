@@ -28,12 +28,12 @@ def gmail_push(source: str | None, config_path: Path, check: bool) -> None:
 
     Each is set up with the login of the first source that names it, or only SOURCE's is.
     """
-    from postbell.config.loader import load_config
     from postbell.sources.google.gmail.push_login import Login
     from postbell.sources.google.gmail.push_setup import PushSetup
+    from postbell.store.account_config import load_with_accounts
     from postbell.store.vault import open_vaults
 
-    config = load_config(config_path)
+    config = load_with_accounts(config_path)
     subscribers = _subscribers(config, source)
     is_complete, left_to_do = True, list[str]()
     with open_vaults(config) as vaults:

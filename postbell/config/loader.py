@@ -6,7 +6,7 @@ from typing import Any, TypeVar
 
 from postbell.config.document import Section, parse
 from postbell.config.model import Config, NodeConfig, NodeSettings
-from postbell.config.problems import Problems, closest
+from postbell.config.problems import KeyPath, Problems, closest
 from postbell.config.validation import NOT_A_SECTION, validate
 from postbell.config.variables import Variables
 from postbell.connectors import SINKS, SOURCES, Catalog
@@ -17,6 +17,7 @@ S = TypeVar("S", bound=Settings)
 
 MAX_FILE_SIZE = 64_000_000
 MAX_NAME_LENGTH = 200
+NAME_RULE = f"a name must have 1 to {MAX_NAME_LENGTH} characters, and no control character"
 
 _CONNECTOR_KEYS = ("sources", "sinks", "sink")
 
@@ -53,7 +54,7 @@ def _read(path: Path) -> bytes:
     return content
 
 
-def _is_valid_name(name: str) -> bool:
+def is_valid_name(name: str) -> bool:
     has_control = any(unicodedata.category(char) in ("Cc", "Zl", "Zp") for char in name)
     return bool(name.strip()) and len(name) <= MAX_NAME_LENGTH and not has_control
 
@@ -104,11 +105,8 @@ class _ConfigFile:
                 self.problems.add(self._root.lines[key], (key,), text)
             return ()
         for name in entries:
-            if not _is_valid_name(name):
-                text = (
-                    f"a name must have 1 to {MAX_NAME_LENGTH} characters, and no control character"
-                )
-                self.problems.add(entries.lines[name], (key, name), text)
+            if not is_valid_name(name):
+                self.problems.add(entries.lines[name], (key, name), NAME_RULE)
         return tuple(entries)
 
     def connectors(self, key: str, catalog: Catalog[S]) -> dict[str, S]:
@@ -132,19 +130,28 @@ class _ConfigFile:
         section = self._variables.expand(entry, path, line)
         if isinstance(section.get("type", Null()), Null):
             section["type"], section.lines = path[1], {"type": line} | section.lines
-        kind = section["type"]
-        if isinstance(kind, str) and kind in catalog:
-            try:
-                model = catalog.settings_class(kind)
-            except ConfigError as error:
-                self.problems.add(section.lines["type"], (*path, "type"), str(error))
-                return None
-            self._variables.fill_in(section, model.variables, line)
-            return validate(model, section, path, line, self._folder, self.problems)
-        text = f"{'unknown type' if 'type' in entry else 'is required'}; "
-        if similar := closest(str(kind), catalog.names()):
-            text += f"did you mean `{similar}`?"
-        else:
-            text += f"use one of: {', '.join(catalog.names())}"
-        self.problems.add(section.lines["type"], (*path, "type"), text)
-        return None
+        model = settings_model(catalog, section, path, self.problems, is_named="type" in entry)
+        if not model:
+            return None
+        self._variables.fill_in(section, model.variables, line)
+        return validate(model, section, path, line, self._folder, self.problems)
+
+
+def settings_model(
+    catalog: Catalog[S], section: Section, path: KeyPath, problems: Problems, *, is_named: bool
+) -> type[S] | None:
+    """That of the section's `type`, or None after adding to `problems`."""
+    kind = section["type"]
+    if isinstance(kind, str) and kind in catalog:
+        try:
+            return catalog.settings_class(kind)
+        except ConfigError as error:
+            problems.add(section.lines["type"], (*path, "type"), str(error))
+            return None
+    text = f"{'unknown type' if is_named else 'is required'}; "
+    if similar := closest(str(kind), catalog.names()):
+        text += f"did you mean `{similar}`?"
+    else:
+        text += f"use one of: {', '.join(catalog.names())}"
+    problems.add(section.lines["type"], (*path, "type"), text)
+    return None

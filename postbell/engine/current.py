@@ -1,7 +1,7 @@
 """The node of this process. Celery's own commands take no `-c`, so the environment names it."""
 
 import os
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 
 from celery import Celery
@@ -16,6 +16,15 @@ def config_path() -> Path:
     return Path(os.environ.get(CONFIG_VARIABLE) or DEFAULT_CONFIG)
 
 
-@cache
+_nodes: dict[Celery, Node] = {}
+
+
 def node_of(app: Celery) -> Node:
-    return Node(load_config(config_path()), partial(send_wakeups, app))
+    if app not in _nodes:
+        _nodes[app] = Node(load_config(config_path()), partial(send_wakeups, app))
+    return _nodes[app]
+
+
+def replace_node(app: Celery, node: Node) -> None:
+    """For the processes that are forked from now on."""
+    _nodes[app] = node

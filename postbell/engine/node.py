@@ -5,28 +5,34 @@ import math
 import shlex
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import closing, suppress
 from typing import Any
 
 import msgspec
 import redis
 
+from postbell.api.paths import sink_endpoints
 from postbell.config.model import Config
 from postbell.connectors import build_gateways, build_sink, build_source
 from postbell.data_dir import secret_key
+from postbell.engine.accounts import Accounts, GrowingRedactor, Sources
 from postbell.engine.leases import Leases
 from postbell.errors import PostbellError
-from postbell.redaction import Redactor, printable
+from postbell.redaction import printable
+from postbell.settings import SourceSettings
 from postbell.sinks.base import Outlet
+from postbell.sources.base import Source
 from postbell.store import nodes, vetting
 from postbell.store.access import redis_url
+from postbell.store.accounts import count_accounts
 from postbell.store.client import Store, Wakeup
+from postbell.store.data_key import WrongKey
 from postbell.store.encoding import short_hash
 from postbell.store.jobs import LEASE_SECONDS, Fields
 from postbell.store.quota import RedisQuota
 from postbell.store.routes import Route, Routes, load_routes
-from postbell.store.vault import Vaults, require_secret_key
+from postbell.store.vault import Vaults, no_secret_key, require_secret_key
 
 TURN_SECONDS = 2
 """How long a job keeps its slot while another one waits."""
@@ -54,33 +60,38 @@ class Node:
         require_secret_key(config)
         self.config = config
         self.max_backlog = config.max_backlog
-        self.redact = Redactor(config.secrets())
-        self.sources = {name: build_source(name, each) for name, each in config.sources.items()}
+        self.redact = GrowingRedactor(config.secrets())
         self.sinks = {name: build_sink(name, each) for name, each in config.sinks.items()}
         self.sink_locks = {name: threading.Lock() for name in self.sinks}
         self._send_wakeups = send_wakeups
         self._url = redis_url(config)
         self.store = Store(self._url, self._try_to_send)
-        vaults, quota = Vaults(self.store, config), RedisQuota(self.store)
-        for name, source in self.sources.items():
-            source.vault, source.quota = vaults.of(name), quota
-        self.gateways = build_gateways(self.sources.values())
+        self.vaults, self._quota = Vaults(self.store, config), RedisQuota(self.store)
+        in_file = {name: self._build_source(name, it, "") for name, it in config.sources.items()}
+        self.accounts = Accounts(self.vaults, self.redact, self._build_source)
+        self.sources: Mapping[str, Source[Any]] = Sources(in_file, self.accounts)
+        self.gateways = build_gateways(in_file.values())
+        """Those of the config file's sources."""
         self.leases = Leases(self.store)
         self.stopping = threading.Event()
-        self._id = nodes.node_id(config.path)
+        self.reloads = False
+        self.id = nodes.node_id(config.path)
         self._manifest: nodes.Manifest | None = None
         self._routes = Routes(0, {})
 
-    def join(self) -> None:
-        """Check the store and put this config's sources and sinks in force."""
+    def join(self, *, trial: bool = False) -> None:
+        """Check the store and, unless it is a `trial`, put this config in force."""
         # Beat announces the work that this creates: the broker may not be up yet.
         with closing(Store(self._url)) as store:
             vetting.vet_store(store, patience=5)
             if max_memory := vetting.vet_server(store):
                 self.max_backlog = min(self.max_backlog, max_memory // 2)
-            vetting.stamp(store, secret_key(self.config))
+            vetting.stamp(store, None)
+            if not secret_key(self.config) and count_accounts(store):
+                raise no_secret_key()
+            self.vaults.unlock(store)
             self._manifest = self._describe()
-            missed = nodes.announce(store, self._id, self._manifest, starting=True)
+            missed = nodes.announce(store, self.id, self._manifest, starting=True, trial=trial)
         for sink, (first, last) in missed.items():
             command = ["postbell", "replay", sink, "--ids", f"{first}-{last}"]
             log.info(
@@ -98,7 +109,7 @@ class Node:
     def leave(self) -> None:
         if self._manifest:
             with suppress(redis.RedisError), closing(Store(self._url, timeout=1)) as store:
-                nodes.leave(store, self._id)
+                nodes.leave(store, self.id)
 
     def routes(self, revision: int | None = None) -> Routes:
         """Without a `revision`, those last read; a commit finds out if they are out of date."""
@@ -115,6 +126,11 @@ class Node:
         kind = "" if isinstance(error, PostbellError) else f"{type(error).__name__}: "
         return printable(self.redact(f"{kind}{error}"))[:_LONGEST_ERROR]
 
+    def _build_source(self, name: str, settings: SourceSettings, vault_scope: str) -> Source[Any]:
+        source = build_source(name, settings)
+        source.vault, source.quota = self.vaults.of(name, vault_scope), self._quota
+        return source
+
     def _describe(self) -> nodes.Manifest:
         config = self.config
         return nodes.Manifest(
@@ -129,15 +145,22 @@ class Node:
                 self.max_backlog,
                 None if math.isinf(config.retention) else round(config.retention * 1000),
             ),
+            paths=[
+                *(path for gateway in self.gateways for path in gateway.endpoints()),
+                *(path for _, path in sink_endpoints(config)),
+            ],
+            reloads=self.reloads,
         )
 
     def _heartbeat(self) -> None:
         while True:
             try:
                 self.leases.renew()
-                if not nodes.report_alive(self.store, self._id) and self._manifest:
-                    vetting.stamp(self.store, secret_key(self.config))
-                    nodes.announce(self.store, self._id, self._manifest, starting=False)
+                if not nodes.report_alive(self.store, self.id) and self._manifest:
+                    vetting.stamp(self.store, None)
+                    with suppress(WrongKey):  # It was rotated, and the open data key still holds.
+                        self.vaults.unlock(self.store)
+                    nodes.announce(self.store, self.id, self._manifest, starting=False)
             except Exception as error:  # Without this thread, every lease here would run out.
                 log.warning("store.unavailable %s", self.explain(error))
             time.sleep(LEASE_SECONDS / 4)

@@ -13,10 +13,12 @@ from typing import TypeVar
 
 import redis
 
+from postbell.engine.connections import connections_of
 from postbell.engine.inlet import StoreInlet
+from postbell.engine.listening import Listeners
 from postbell.engine.node import Node
 from postbell.engine.polling import retry_delay
-from postbell.errors import PostbellError, Unavailable
+from postbell.errors import CredentialsRejected, PostbellError, Unavailable
 from postbell.sources.gateway import Listener
 from postbell.store import jobs
 from postbell.store.status import read_jobs
@@ -36,17 +38,13 @@ log = logging.getLogger(__name__)
 class Watcher:
     def __init__(self, node: Node, capacity: int) -> None:
         self._node = node
-        names = [name for name, source in node.sources.items() if source.pushes]
-        if len(names) > capacity:
-            log.warning(
-                "watch.limited to %d of %d sources; raise the limit on open files or add a watcher",
-                capacity,
-                len(names),
-            )
         self._inlet = StoreInlet(node)
-        for name in names:
-            node.sources[name].inlet = self._inlet
-        self._lease = WatcherLease(node.store, names, capacity)
+        needs = {name: connections_of(node.sources[name]) for name in node.config.sources}
+        self._lease = WatcherLease(node.store, {k: v for k, v in needs.items() if v}, capacity)
+        self._listeners = Listeners(node)
+        self._listening: dict[str, asyncio.Task[None]] = {}
+        self._resting_listeners: set[str] = set()
+        self._is_warned = False
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._failures: Counter[str] = Counter()
         self._noticed: set[str] = set()
@@ -60,10 +58,9 @@ class Watcher:
             async with asyncio.TaskGroup() as group:
                 group.create_task(self._keep_share())
                 group.create_task(self._enqueue_polls())
-                for gateway in self._node.gateways:
-                    for name, listener in gateway.listeners().items():
-                        group.create_task(self._listen(name, listener))
         finally:
+            for task in [*self._watches.values(), *self._listening.values()]:
+                task.cancel()
             with suppress(redis.RedisError):
                 self._lease.give_up()
 
@@ -74,13 +71,41 @@ class Watcher:
         while True:
             # While Redis is away the connections stay; the node's heartbeat reports that.
             with suppress(redis.RedisError):
+                self._follow(await self._in_store_thread(self._node.accounts.catch_up))
                 share = await self._in_store_thread(self._lease.renew)
+                self._warn_of_unwatched()
                 for name in self._watches.keys() - share:
                     self._watches.pop(name).cancel()
                 unwatched = list(share - self._watches.keys())
                 for name in await self._in_store_thread(partial(self._working, unwatched)):
                     self._watches[name] = asyncio.create_task(self._watch(name))
+            for name in self._listeners.names() - self._listening.keys():
+                self._listening[name] = asyncio.create_task(self._listen(name))
             await asyncio.sleep(ROUND_SECONDS)
+
+    def _follow(self, changed: set[str]) -> None:
+        """Stop what has old settings, or waits out a failure that the change may have ended."""
+        in_file = any(name in self._node.config.sources for name in changed)
+        outdated = set(self._resting_listeners) if in_file else set()
+        for name in changed:
+            push = self._node.accounts.pushes.get(name)
+            self._lease.set_account(name, push.connections if push else 0)
+            outdated |= self._listeners.set_account(name, push.listeners if push else ())
+            self._failures.pop(name, None)
+            if name in self._watches:
+                self._watches.pop(name).cancel()
+        for name in outdated & self._listening.keys():
+            self._listening.pop(name).cancel()
+        self._resting_listeners -= outdated
+
+    def _warn_of_unwatched(self) -> None:
+        if self._lease.unwatched and not self._is_warned:
+            log.warning(
+                "watch.limited %d source(s) are only polled; "
+                "raise the limit on open files or add a watcher",
+                self._lease.unwatched,
+            )
+        self._is_warned = bool(self._lease.unwatched)
 
     def _working(self, names: list[str]) -> list[str]:
         """Only a poll may find out whether a login works, so that bad ones stay rare."""
@@ -90,21 +115,29 @@ class Watcher:
     async def _watch(self, name: str) -> None:
         started = time.monotonic()
         try:
-            await self._node.sources[name].watch(partial(self._notice, name))
+            source = await asyncio.to_thread(self._node.sources.__getitem__, name)
+            source.inlet = self._inlet
+            await source.watch(partial(self._notice, name))
             delay: float = NO_PUSH_SECONDS
         except Exception as error:
             delay = self._back_off(name, error, time.monotonic() - started)
         await asyncio.sleep(delay)
         del self._watches[name]
 
-    async def _listen(self, name: str, listener: Listener) -> None:
+    async def _listen(self, name: str) -> None:
+        listener: Listener | None = None
         while True:
             started = time.monotonic()
             try:
-                await listener(self._inlet)
+                listener = listener or await asyncio.to_thread(self._listeners.build, name)
+                if listener:
+                    await listener(self._inlet)
                 return
             except Exception as error:
+                if isinstance(error, CredentialsRejected):
+                    self._resting_listeners.add(name)
                 await asyncio.sleep(self._back_off(name, error, time.monotonic() - started))
+                self._resting_listeners.discard(name)
 
     def _back_off(self, name: str, error: Exception, lasted: float) -> float:
         self._failures[name] = 1 if lasted > STEADY_SECONDS else self._failures[name] + 1

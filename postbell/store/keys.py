@@ -4,13 +4,20 @@ A name that ends in a colon is completed by what its comment starts with. Names 
 always come last, so no two keys can collide.
 """
 
-STORE = "postbell:store"  # hash: format, key check, counters, limits
+STORE = "postbell:store"  # hash: format, the encrypted data key, counters, limits
 NODES = "postbell:nodes"  # hash: node -> its sources, sinks and limits
 NODE_EXPIRY = "postbell:node-expiry"  # zset: node -> when it counts as gone
 STOPPED_NODES = "postbell:stopped-nodes"  # set of those that stopped cleanly and are not gone yet
 ROUTES = "postbell:routes"  # hash: sink -> Route
-WATCHERS = "postbell:watchers"  # hash: watcher -> the sources that it can watch
+WATCHERS = "postbell:watchers"  # hash: watcher -> its capacity, and its config file's sources
 WATCHER_LEASES = "postbell:watcher-leases"  # zset: watcher -> the end of its lease
+RELOADS = "postbell:reloads:"  # node; set of the tickets of requests to read its config again
+RELOAD_OUTCOMES = "postbell:reload-outcomes:"  # ticket; hash: node -> Outcome
+
+ACCOUNTS = "postbell:accounts"  # hash: source that was added at run time -> its encrypted settings
+ACCOUNT_PUSH = "postbell:account-push"  # hash: account -> Push
+ACCOUNT_PATHS = "postbell:account-paths"  # hash: inbound URL -> account
+SOURCE_CHANGES = "postbell:source-changes"  # stream of the names that changed last
 
 # Sources and sinks are both jobs; their kind is "source" or "sink".
 NAMES = "postbell:names:"  # kind; set, removed jobs included

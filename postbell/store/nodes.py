@@ -1,11 +1,13 @@
 """What each node's config names. The jobs and routes are those of all living nodes together."""
 
 import os
+import shlex
 import socket
 from pathlib import Path
 
 import msgspec
 
+from postbell.errors import ConfigError
 from postbell.processes import is_running
 from postbell.store import keys
 from postbell.store.client import Store
@@ -33,10 +35,14 @@ class Manifest(msgspec.Struct):
     """Each source with a fingerprint of its settings."""
     sink: dict[str, SinkEntry]
     limits: Limits
+    paths: list[str]
+    """The URLs of its sources and sinks, which no account may take."""
+    reloads: bool
+    """Whether it answers `postbell reload`. One that Celery's own commands start cannot."""
 
 
 def announce(
-    store: Store, node: str, manifest: Manifest, *, starting: bool
+    store: Store, node: str, manifest: Manifest, *, starting: bool, trial: bool = False
 ) -> dict[str, tuple[int, int]]:
     """Put a node's config in force. Returns the first and last id that each new sink missed."""
     result = store.run(
@@ -45,8 +51,16 @@ def announce(
         node_ms=NODE_SECONDS * 1000,
         manifest=msgspec.json.encode(manifest).decode(),
         starting=starting,
+        trial=trial,
         replaces=_dead_predecessors(store, node) if starting else None,
     )
+    if taken := result.get("taken"):
+        name, path = taken
+        what = f"the URL {path}" if path else "this name"
+        raise ConfigError(
+            f"sources: {name!r} was added through the API, and the config file uses {what} too. "
+            f"Change the file, or run `postbell sources remove {shlex.quote(name)}`."
+        )
     return {sink: (first, last) for sink, (first, last) in result["missed"].items()}
 
 
@@ -56,7 +70,20 @@ def report_alive(store: Store, node: str) -> bool:
 
 
 def is_any_node_alive(store: Store) -> bool:
-    return bool(store.run("list_nodes")["nodes"])
+    return bool(running_nodes(store))
+
+
+def running_nodes(store: Store) -> list[str]:
+    return list(store.run("list_nodes")["nodes"])
+
+
+def can_reload(store: Store, node: str) -> bool:
+    manifest = store.redis.hget(keys.NODES, node)
+    return bool(manifest and msgspec.json.decode(manifest)["reloads"])
+
+
+def config_path_of(node: str) -> Path:
+    return Path(node.partition(":")[2].rpartition(":")[0])
 
 
 def leave(store: Store, node: str) -> None:

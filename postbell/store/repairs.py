@@ -51,7 +51,7 @@ def empty_queue(store: Store, sink: str, heir: str | None = None) -> int:
 def retire(store: Store, kind: Kind, name: str) -> None:
     if not store.run("retire_job", kind=kind, name=name)["retired"]:
         raise PostbellError(
-            f"A running Postbell still has {name!r} in its config; restart it, then try again."
+            f"A running Postbell still has {name!r} in its config; run `postbell reload` first."
         )
 
 

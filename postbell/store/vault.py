@@ -1,32 +1,30 @@
 """Credentials that change, encrypted in Redis. Sources that use the same key share its entry."""
 
-import hmac
-import os
 import threading
-from base64 import b64decode, b64encode
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
-from functools import cached_property
 
+import msgspec
 import redis
-from cryptography.exceptions import InvalidTag
-from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-from cryptography.hazmat.primitives.hashes import SHA256
-from cryptography.hazmat.primitives.kdf.hkdf import HKDF
+from pydantic import Field
 from redis.lock import Lock
 
+from postbell.config.account_rules import address_of
+from postbell.config.accounts import Account
 from postbell.config.model import Config, NodeConfig
 from postbell.data_dir import secret_key
-from postbell.errors import ConfigError, Unavailable
+from postbell.errors import ConfigError, PostbellError, Unavailable
 from postbell.oauth.settings import access_of
+from postbell.settings import SourceSettings
 from postbell.store import keys, vetting
 from postbell.store.access import open_store
 from postbell.store.client import Store
+from postbell.store.data_key import Cipher, open_data_key
+from postbell.store.encoding import short_hash
 
 LOCK_SECONDS = 6
 """How long a lock outlives a killed holder. A living one keeps renewing it."""
 PATIENCE_SECONDS = 10
-_NONCE_BYTES = 12
 
 
 def needs_vault(config: Config) -> bool:
@@ -35,79 +33,114 @@ def needs_vault(config: Config) -> bool:
 
 def require_secret_key(config: Config) -> None:
     if config.redis and not config.secret_key and needs_vault(config):
-        raise _no_secret_key()
+        raise no_secret_key()
 
 
-def _no_secret_key() -> ConfigError:
+def no_secret_key() -> ConfigError:
     return ConfigError(
-        "secret_key: tokens are stored encrypted, so with `redis` set a key is needed; "
+        "secret_key: credentials are stored encrypted, so with `redis` set a key is needed; "
         "`openssl rand -hex 32` makes one."
     )
 
 
+def vault_scope(settings: SourceSettings) -> str:
+    """An account shares entries only with sources at its address, so it can send no tokens astray.
+
+    Without an address of its own it calls the vendor, and shares with the config file's sources.
+    """
+    address = address_of(settings)
+    return short_hash(msgspec.json.encode(address).decode(), 32) if address else ""
+
+
+class ConfigWithAccounts(Config):
+    """For a command that works on sources of either origin."""
+
+    vault_scopes: dict[str, str] = Field(default_factory=dict)
+    """By account."""
+
+
+def scopes_in(config: NodeConfig) -> Mapping[str, str]:
+    return config.vault_scopes if isinstance(config, ConfigWithAccounts) else {}
+
+
 class Vaults:
-    """Gives each source its view of one store's entries."""
+    """Gives each source its view of one store's entries, and seals the accounts."""
 
     def __init__(self, store: Store, config: NodeConfig) -> None:
         self.store = store
         self._config = config
+        self._data_key: bytes | None = None
+        self._cipher: Cipher | None = None
 
-    def of(self, source: str) -> "RedisVault":
-        return RedisVault(self, source)
+    def of(self, source: str, scope: str | None = None) -> "RedisVault":
+        if scope is None:
+            scope = scopes_in(self._config).get(source, "")
+        return RedisVault(self, source, scope)
 
-    @cached_property
-    def cipher(self) -> AESGCM:
-        return AESGCM(self._derive(b"postbell vault values"))
+    def unlock(self, store: Store) -> None:
+        """Open the store's data key, if there is a `secret_key`. Raises `WrongKey`."""
+        if secret := secret_key(self._config):
+            self._data_key = open_data_key(store, secret, self._data_key)
+            self._cipher = Cipher(self._data_key, "credentials")
+
+    @property
+    def cipher(self) -> Cipher:
+        if not self._cipher:
+            self.unlock(self.store)
+        if not self._cipher:
+            raise no_secret_key()
+        return self._cipher
 
     def entry(self, key: str) -> str:
-        """The name in Redis. It gives nothing away, so a key may hold a secret."""
-        return hmac.new(self._naming_key, key.encode(), "sha256").hexdigest()[:32]
+        return self.cipher.name(key)
 
-    @cached_property
-    def _naming_key(self) -> bytes:
-        return self._derive(b"postbell vault names")
+    def seal_account(self, name: str, account: Account) -> str:
+        return self.cipher.seal(msgspec.json.encode(account), f"account {name}")
 
-    def _derive(self, purpose: bytes) -> bytes:
-        if not (secret := secret_key(self._config)):
-            raise _no_secret_key()
-        return HKDF(SHA256(), length=32, salt=None, info=purpose).derive(secret.encode())
+    def open_account(self, name: str, sealed: str) -> Account:
+        if not (encoded := self.cipher.open(sealed, f"account {name}")):
+            raise PostbellError(f"The settings of {name!r} are damaged; remove and add it again.")
+        return msgspec.json.decode(encoded, type=Account)
 
 
 @contextmanager
 def open_vaults(config: Config) -> Iterator[Vaults]:
-    """For one command. It may be the first to store something, so it records the key's check."""
+    """For one command."""
     require_secret_key(config)
     with open_store(config) as store:
-        vetting.stamp(store, secret_key(config))
-        yield Vaults(store, config)
+        yield unlocked_vaults(store, config)
+
+
+def unlocked_vaults(store: Store, config: NodeConfig) -> Vaults:
+    """The caller may be the first to store something, so this records the format and the key."""
+    vetting.stamp(store, None)
+    vaults = Vaults(store, config)
+    vaults.unlock(store)
+    return vaults
+
+
+def has_entries(store: Store, source: str) -> bool:
+    return bool(store.redis.exists(keys.VAULT_ENTRIES + source))
 
 
 class RedisVault:
-    def __init__(self, vaults: Vaults, source: str) -> None:
+    def __init__(self, vaults: Vaults, source: str, scope: str) -> None:
         self._vaults = vaults
         self._source = source
-
-    def is_used(self) -> bool:
-        return bool(self._vaults.store.redis.exists(keys.VAULT_ENTRIES + self._source))
+        self._scope = scope
 
     def get(self, key: str) -> bytes | None:
         """None also for a damaged entry, so that a new sign-in can replace it."""
-        entry = self._vaults.entry(key)
-        try:
-            sealed = b64decode(self._use(entry) or "")
-            nonce, ciphertext = sealed[:_NONCE_BYTES], sealed[_NONCE_BYTES:]
-            return self._vaults.cipher.decrypt(nonce, ciphertext, entry.encode())
-        except (InvalidTag, ValueError):
-            return None
+        entry = self._entry(key)
+        return self._vaults.cipher.open(self._use(entry) or "", entry)
 
     def put(self, key: str, value: bytes) -> None:
-        entry, nonce = self._vaults.entry(key), os.urandom(_NONCE_BYTES)
-        sealed = nonce + self._vaults.cipher.encrypt(nonce, value, entry.encode())
-        self._use(entry, b64encode(sealed).decode())
+        entry = self._entry(key)
+        self._use(entry, self._vaults.cipher.seal(value, entry))
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
-        name = keys.VAULT_LOCK + self._vaults.entry(key)
+        name = keys.VAULT_LOCK + self._entry(key)
         lock = Lock(self._vaults.store.redis, name, LOCK_SECONDS, sleep=0.02, thread_local=False)
         if not lock.acquire(blocking_timeout=PATIENCE_SECONDS):
             raise Unavailable("Another worker is still waiting for the token service.")
@@ -119,6 +152,9 @@ class RedisVault:
             done.set()
             with suppress(redis.RedisError):  # It then expires.
                 lock.release()
+
+    def _entry(self, key: str) -> str:
+        return self._vaults.entry(f"{self._scope}:{key}")
 
     def _use(self, entry: str, value: str | None = None) -> str | None:
         result = self._vaults.store.run("use_vault", entry=entry, source=self._source, value=value)

@@ -13,6 +13,7 @@ from postbell.config.model import NodeConfig
 from postbell.errors import Unavailable
 from postbell.oauth.grant import Tokens
 from postbell.store import keys, vault
+from postbell.store.data_key import WrongKey
 from postbell.store.vault import Vaults
 from tests.oauth.rig import ADA, SECRET_KEY, account, signed_in, supply_for
 from tests.servers.support import wait_until
@@ -81,7 +82,7 @@ def test_a_living_holder_keeps_the_lock_past_its_expiry(vaults, monkeypatch):
     waiting = pytest.raises(Unavailable, match="Another worker")
     with vaults.of("a").lock("key"), waiting, vaults.of("b").lock("key"):
         pass
-    assert not vaults.store.redis.keys()
+    assert not vaults.store.redis.keys(f"{keys.VAULT_LOCK}*")
 
 
 def test_a_renewal_under_way_does_not_undo_a_new_sign_in(microsoft, vaults):
@@ -101,8 +102,9 @@ def test_only_the_same_key_reads_an_undamaged_entry(vaults, tmp_path):
     mine.put("second", b"two")
     assert vaults.of("other").get("first") == b"\0one\xff"
     other = Vaults(vaults.store, NodeConfig(path=tmp_path, secret_key="x" * 32))
-    assert other.of("mail").get("first") is None
+    with pytest.raises(WrongKey):
+        other.of("mail").get("first")
     redis = vaults.store.redis
-    for damage in [redis.hget(keys.VAULT, vaults.entry("second")), "not base64!"]:
-        redis.hset(keys.VAULT, vaults.entry("first"), damage)
+    for damage in [redis.hget(keys.VAULT, vaults.entry(":second")), "not base64!"]:
+        redis.hset(keys.VAULT, vaults.entry(":first"), damage)
         assert mine.get("first") is None

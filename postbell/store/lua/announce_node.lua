@@ -1,12 +1,25 @@
 -- Note that a node lives, and make the jobs and routes those of all living nodes together.
 -- The node that started last wins where two configure one name, and counts even while it is
 -- down: an older config that outlives it must not remove its new sinks.
--- Args: node, node_ms, manifest (absent in a heartbeat), starting, replaces (nodes known to be dead).
--- Result: `unknown` if a heartbeat needs the manifest; else `missed`, for each sink that is new
---   or back, the [first, last] ids stored without it.
+-- Args: node, node_ms, manifest (absent in a heartbeat), starting, replaces (nodes known to be dead),
+--   trial (only check whether it could start).
+-- Result: `unknown` if a heartbeat needs the manifest; `taken` if an account has a name or URL
+--   of a starting node's, which changes nothing; else `missed`, for each sink that is new or back,
+--   the [first, last] ids stored without it.
 
 local expiry = tonumber(call('ZSCORE', K.NODE_EXPIRY, args.node))
 if not expiry and not args.manifest then return {unknown = true} end
+if args.starting then
+  local manifest = cjson.decode(args.manifest)
+  for name in pairs(manifest.source) do
+    if call('HEXISTS', K.ACCOUNTS, name) == 1 then return {taken = {name, ''}} end
+  end
+  for _, path in ipairs(manifest.paths) do
+    local owner = call('HGET', K.ACCOUNT_PATHS, path)
+    if owner then return {taken = {owner, path}} end
+  end
+  if args.trial then return {missed = {}} end
+end
 if expiry and expiry < now and not args.starting then
   -- Redis itself may have been away, so the others get time to report too.
   for _, node in ipairs(call('ZRANGE', K.NODE_EXPIRY, 0, -1)) do
@@ -41,7 +54,9 @@ set_fields(K.STORE, manifests[#manifests].limits)
 local last_id, missed = number_at(K.STORE, 'last_id'), {}
 for kind, jobs in pairs(wanted) do
   for _, name in ipairs(call('SMEMBERS', K.NAMES .. kind)) do
-    if not jobs[name] then retire(kind, name) end
+    local is_account = kind == 'source' and call('HEXISTS', K.ACCOUNTS, name) == 1
+    -- A node that comes back from a long silence may find that an account took a name meanwhile.
+    if is_account then jobs[name] = nil elseif not jobs[name] then retire(kind, name) end
   end
 end
 
@@ -83,10 +98,9 @@ end
 
 for name, fingerprint in pairs(wanted.source) do
   local job = K.SOURCE .. name
-  if call('SADD', K.NAMES .. 'source', name) == 1 then
-    call('HSET', job, 'state', 'starting', 'id', call('HINCRBY', K.STORE, 'last_source_id', 1))
-  end
+  enrol_source(name)
   local back = call('HDEL', job, 'removed') == 1
+  if back then call('HDEL', job, 'vault_scope') end
   local changed = call('HGET', job, 'fingerprint') ~= fingerprint
   if changed then call('HSET', job, 'fingerprint', fingerprint) end
   -- Fingerprints leave secrets out, so any start may bring a corrected password.

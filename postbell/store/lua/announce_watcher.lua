@@ -1,8 +1,8 @@
 -- Renew a watcher's lease, or with `leaving` give it up.
--- Args: watcher, lease_ms, names (the sources that it can watch; absent in a renewal), leaving.
--- Result: `watchers`, those that hold a lease; it lacks the caller if that must give its names.
+-- Args: watcher, lease_ms, offer (what it can watch; absent in a renewal), leaving.
+-- Result: `watchers`, those that hold a lease; it lacks the caller if that must give its offer.
 
-if args.names then call('HSET', K.WATCHERS, args.watcher, args.names) end
+if args.offer then call('HSET', K.WATCHERS, args.watcher, args.offer) end
 if call('HEXISTS', K.WATCHERS, args.watcher) == 1 then
   call('ZADD', K.WATCHER_LEASES, args.leaving and 0 or now + args.lease_ms, args.watcher)
 end

@@ -1,6 +1,9 @@
--- Mark a job as removed, unless a living node's config names it.
+-- Mark a job as removed, unless it is an account or a living node's config names it.
 -- Args: kind, name.  Result: `retired`.
 
+if args.kind == 'source' and call('HEXISTS', K.ACCOUNTS, args.name) == 1 then
+  return {retired = false}
+end
 for _, node in ipairs(running_nodes()) do
   if cjson.decode(call('HGET', K.NODES, node))[args.kind][args.name] then
     return {retired = false}
