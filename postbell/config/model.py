@@ -8,6 +8,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, model_validator
 
 from postbell.config.secrets import secrets_in
+from postbell.config.sentinel_url import SentinelUrl, is_sentinel_url
 from postbell.settings import (
     DURATION_SCHEMA,
     ByteSize,
@@ -27,6 +28,11 @@ SHORTEST_SECRET_KEY = 32
 
 
 def _redis_url(secret: SecretStr) -> SecretStr:
+    if is_sentinel_url(secret.get_secret_value()):
+        SentinelUrl.parse(secret.get_secret_value())
+        return secret
+    if secret.get_secret_value().startswith("sentinel://"):
+        raise ValueError("for Sentinel, write redis+sentinel://host1:26379,host2:26379/master_name")
     url = split_url(secret.get_secret_value())
     if url.scheme == "unix":
         valid = bool(url.path) and not url.hostname
@@ -38,6 +44,8 @@ def _redis_url(secret: SecretStr) -> SecretStr:
 
 
 def _broker_url(secret: SecretStr) -> SecretStr:
+    if "sentinel" in secret.get_secret_value().partition("://")[0]:
+        return _redis_url(secret)
     if not re.match(r"[a-z][a-z0-9+]*://", secret.get_secret_value()):
         raise ValueError("must be a URL like amqp://host// or redis://host:6379/1")
     # Celery takes several URLs, to fail over between them.
@@ -88,7 +96,9 @@ class NodeSettings(Settings):
     """All keys but the sources and sinks."""
 
     redis: Annotated[SecretStr, AfterValidator(_redis_url)] | None = setting(
-        None, "A `redis://`, `rediss://` or `unix://` URL. Absent: a private Redis in `data_dir`."
+        None,
+        "A `redis://`, `rediss://`, `unix://`, `redis+sentinel://` or `rediss+sentinel://` URL. "
+        "Absent: a private Redis in `data_dir`.",
     )
     broker: Annotated[SecretStr, AfterValidator(_broker_url)] | None = setting(
         None, "URL of Celery's broker. Absent: the same Redis."

@@ -8,6 +8,7 @@ from postbell.config.model import NodeConfig
 from postbell.data_dir import DataDir
 from postbell.errors import ConfigError
 from postbell.store.client import Store
+from postbell.store.disk import shortage_in
 from postbell.store.private_server import PrivateServer, is_answering, socket_url
 from postbell.store.vetting import vet_store
 
@@ -27,7 +28,8 @@ def _while_private_redis_is_silent(config: NodeConfig) -> Iterator[DataDir]:
     while not config.redis and not is_answering(redis_url(config)):
         if time.monotonic() > deadline:
             raise ConfigError(
-                f"The Redis in {config.data_dir} does not answer, and another Postbell process "
+                shortage_in(config.data_dir)
+                or f"The Redis in {config.data_dir} does not answer, and another Postbell process "
                 "holds it. Try again, or restart that process."
             )
         yield DataDir(config.data_dir)

@@ -9,7 +9,9 @@ import msgspec
 import redis
 from redis.commands.core import Script
 
+from postbell.config.sentinel_url import SentinelUrl, is_sentinel_url
 from postbell.store import keys
+from postbell.store.failover import ReplicatedRedis
 
 Wakeup = tuple[str, str]
 """The queue ("poll", "slow" or "deliver") and the name of a source or sink."""
@@ -39,6 +41,13 @@ def _source_of(script: str) -> str:
     )
 
 
+def _connect(url: str, timeout: float) -> redis.Redis:
+    pool = redis.BlockingConnectionPool.from_url(
+        url, max_connections=100, socket_timeout=timeout, socket_connect_timeout=min(timeout, 5)
+    )
+    return redis.Redis.from_pool(pool)
+
+
 class Store:
     """Safe to share between threads. Raises `redis.RedisError`, after which a write may or may
     not have happened; it is never repeated here.
@@ -53,10 +62,10 @@ class Store:
         *,
         timeout: float = 30,
     ) -> None:
-        pool = redis.BlockingConnectionPool.from_url(
-            url, max_connections=100, socket_timeout=timeout, socket_connect_timeout=min(timeout, 5)
+        self._replicated = (
+            ReplicatedRedis(SentinelUrl.parse(url), timeout) if is_sentinel_url(url) else None
         )
-        self.redis: Any = redis.Redis.from_pool(pool)
+        self.redis: Any = self._replicated.redis if self._replicated else _connect(url, timeout)
         self._send_wakeups = send_wakeups
         self._scripts: dict[str, Script] = {}
 
@@ -69,7 +78,8 @@ class Store:
             self._scripts[script] = self.redis.register_script(_source_of(script))
         args = {name: value for name, value in args.items() if value is not None}
         args["sends_wakeups"] = self._send_wakeups is not None
-        reply = self._scripts[script](args=[msgspec.json.encode(args), *values])
+        call, argv = self._scripts[script], [msgspec.json.encode(args), *values]
+        reply = self._replicated.run(call, argv) if self._replicated else call(args=argv)
         result: dict[str, Any] = msgspec.json.decode(reply)
         if result["wakeups"] and self._send_wakeups:
             self._send_wakeups(result["wakeups"])
@@ -77,3 +87,5 @@ class Store:
 
     def close(self) -> None:
         self.redis.close()
+        if self._replicated:
+            self._replicated.close()

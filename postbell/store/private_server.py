@@ -28,6 +28,7 @@ _SETTINGS = {
     "maxmemory-policy": "noeviction",
     "auto-aof-rewrite-min-size": "256mb",
     "rdbcompression": "no",  # Events are compressed already.
+    "repl-diskless-sync-delay": "0",  # A backup with `redis-cli --rdb` starts at once.
     "loglevel": "warning",
 }
 

@@ -37,7 +37,13 @@ def _wait_for_redis(store: Store, patience: float) -> None:
             raise ConfigError(
                 "redis: the server refused the user or password in the URL."
             ) from None
+        except redis.exceptions.NoPermissionError as error:
+            raise ConfigError(f"redis: the user's ACL rule is too narrow. {error}") from None
         except redis.RedisError as error:
+            if str(error).startswith("MISCONF"):
+                raise ConfigError(
+                    f"redis: the server cannot write to its disk, which may be full. {error}"
+                ) from None
             if time.monotonic() >= deadline:
                 raise ConfigError(
                     f"redis: cannot reach the server; check the URL. {error}"
@@ -55,6 +61,10 @@ def vet_server(store: Store) -> int | None:
     faults = []
     if int(str(info.get("redis_version", 7)).partition(".")[0]) < 7:
         faults.append(f"is version {info['redis_version']}; use 7.0 or newer")
+    if info.get("redis_mode") == "sentinel":
+        faults.append("is a Sentinel; write its URL as redis+sentinel://host:port/master_name")
+    if info.get("role") == "slave":
+        faults.append("is a replica; use its master, or a redis+sentinel:// URL")
     if info.get("cluster_enabled"):
         faults.append("is a cluster; use one with `cluster-enabled no`")
     if (policy := info.get("maxmemory_policy", "noeviction")) != "noeviction":

@@ -37,7 +37,10 @@ class RabbitMQ(LocalProcess):
 
     def __enter__(self):
         self._mapper.start()
-        self.start()
+        return self.start()
+
+    def start(self):
+        super().start()
         wait_until(lambda: is_listening(self.port), timeout=90)
         return self
 
