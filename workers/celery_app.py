@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import redis
 from celery import signals
 
 from postbell.broker import new_celery_app
@@ -21,6 +22,8 @@ def exit_on_error() -> Iterator[None]:
         yield
     except PostbellError as error:
         sys.exit(f"Error: {error}")
+    except redis.RedisError as error:
+        sys.exit(f"Error: Redis failed: {error}")
 
 
 @exit_on_error()

@@ -48,9 +48,6 @@ class _Worker(Worker):
 
 
 def run_worker(queue: str, concurrency: int | None) -> None:
-    # Celery warns against root because of pickled messages, which this app refuses.
-    warnings.simplefilter("ignore", SecurityWarning)
-    warnings.simplefilter("ignore", CPendingDeprecationWarning)
     queues = [QUEUES[queue]]
     if queue != "deliver":
         app.steps["consumer"].add(LendSlots)
@@ -72,4 +69,7 @@ def run_worker(queue: str, concurrency: int | None) -> None:
         without_gossip=True,
     )
     worker.grace = GRACE_SECONDS[queue]
+    # Celery warns against root because of pickled messages, which this app refuses.
+    warnings.simplefilter("ignore", SecurityWarning)
+    warnings.simplefilter("ignore", CPendingDeprecationWarning)  # Making a worker turns it on.
     worker.start()
