@@ -5,6 +5,8 @@ x-postbell: &postbell
   init: true
   restart: unless-stopped
   stop_grace_period: 30s
+  ulimits:
+    nofile: 65536 # One for each IMAP connection.
   depends_on:
     redis:
       condition: service_healthy
@@ -19,6 +21,12 @@ x-postbell: &postbell
     - WEBHOOK_SECRET
     - POSTBELL_KEY
     - POSTBELL_TOKEN
+  healthcheck: &health
+    # Passes while this container's processes keep reporting to Redis.
+    test: [CMD, python, -m, postbell.workers.health]
+    interval: 30s
+    timeout: 20s
+    start_period: 30s
 
 services:
   redis:
@@ -51,12 +59,20 @@ services:
     command: [api]
     ports:
       - "127.0.0.1:8000:8000"
+    healthcheck:
+      <<: *health
+      # Fails when polling has stalled, whichever service is to blame.
+      test: [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:8000/ready')"]
 
   flower:
     <<: *postbell
     command: [flower]
     ports:
       - "127.0.0.1:5555:5555"
+    healthcheck:
+      <<: *health
+      test:
+        [CMD, python, -c, "import urllib.request as u; u.urlopen('http://127.0.0.1:5555/healthcheck')"]
 
 volumes:
   redis:
