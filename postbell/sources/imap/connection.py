@@ -10,6 +10,7 @@ import re
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
 from typing import Any
 
 from imapclient import IMAPClient
@@ -43,7 +44,7 @@ def quote(text: bytes) -> bytes:
 
 
 class Connection:
-    """Runs one command at a time. `secrets` are struck from whatever the server says."""
+    """Runs one exchange at a time. `secrets` are struck from whatever the server says."""
 
     client: IMAPClient
 
@@ -54,18 +55,18 @@ class Connection:
         self.uid_validity: int | None = None
         """Of the open mailbox."""
         self.completion = ""
-        """The text of the last tagged reply."""
+        """The text of the tagged replies to the last commands sent."""
         self.slot: Slot | None = None
         """Held for it while it is in the cache, if its host has limits."""
         self._secrets = secrets
         self._reader = transport.reader()
-        self._commands = 0
-        self._awaited_tag: bytes | None = None
+        self._numbers = count(1)
+        self._awaited_tags: tuple[bytes, ...] = ()
 
     @property
     def ready(self) -> bool:
         """False while a reply is unread, and for good once reading one has failed."""
-        return self._awaited_tag is None
+        return not self._awaited_tags
 
     def greet(self) -> None:
         """Read the greeting and the capabilities."""
@@ -84,30 +85,34 @@ class Connection:
         self.client._imap.untagged_responses.clear()
         self.client._imap._get_capabilities()
 
-    def send(self, command: bytes) -> None:
-        self._commands += 1
-        self._awaited_tag = b"p%d " % self._commands
-        self.transport.send(self._awaited_tag + command + b"\r\n")
+    def send(self, *commands: bytes) -> None:
+        """The server may answer several commands in any order, and mix their replies."""
+        lines = {b"p%d " % next(self._numbers): command + b"\r\n" for command in commands}
+        self._awaited_tags = tuple(lines)
+        self.transport.send(b"".join(tag + line for tag, line in lines.items()))
 
     def replies(self, literal_bytes: int = SMALL_LITERALS) -> Iterator[Reply]:
-        """Yield the untagged replies to the command sent, and raise unless it ends in OK."""
-        tag = self._awaited_tag
-        assert tag
+        """Yield the untagged replies to the commands sent, and raise unless all end in OK."""
+        assert self._awaited_tags
         self._text_room, self._literal_room = _MAX_TEXT, literal_bytes
-        while not (line := self._line().lstrip()).startswith(tag):
-            if status := _STATUS.match(line):
+        completions = []
+        while tags := self._awaited_tags:
+            line = self._line().lstrip()
+            if line.startswith(tags):
+                self._awaited_tags = tuple(tag for tag in tags if not line.startswith(tag))
+                completions.append(self.printable(line.partition(b" ")[2]))
+            elif status := _STATUS.match(line):
                 self._heed(status[1].upper(), line)
                 yield Reply(line, [])
             elif line.startswith(b"* "):
                 yield self._with_literals(line)
             elif line and self._literal_room < literal_bytes:
                 raise Garbled("The server sent a mail of another length than it announced.")
-        self._awaited_tag = None
-        self.completion = self.printable(line[len(tag) :])
-        if not self.completion.upper().startswith("OK"):
-            raise_if_account_limited(self.transport.host, self.completion)
-            refusal = NotUnderstood if self.completion.upper().startswith("BAD") else Refused
-            raise refusal(f'{self.transport.host} said "{self.completion}".')
+        self.completion = " ".join(completions)
+        if refusals := [said for said in completions if not said.upper().startswith("OK")]:
+            raise_if_account_limited(self.transport.host, " ".join(dict.fromkeys(refusals)))
+            refusal = NotUnderstood if refusals[0].upper().startswith("BAD") else Refused
+            raise refusal(f'{self.transport.host} said "{refusals[0]}".')
 
     def printable(self, said: bytes | str) -> str:
         """The server's words, fit for an error: some servers echo the command they refuse."""

@@ -86,6 +86,8 @@ class MailboxCursor(Struct, omit_defaults=True):
     retries: dict[int, Retry] = {}
     outage_since: int | None = None
     """Since when no mail at all could be downloaded."""
+    cautious_until: int = 0
+    """Until when the server gets only one FETCH at a time."""
     gaps: list[Gap] = []
     anchor: Anchor | None = None
     uid_next: int | None = None

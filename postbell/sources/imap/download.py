@@ -18,6 +18,7 @@ from postbell.sources.imap.errors import (
     Refused,
     TimedOut,
 )
+from postbell.sources.imap.pace import Pace
 from postbell.sources.imap.replies import Fetched, FetchResult
 from postbell.sources.imap.session import Session
 
@@ -26,8 +27,6 @@ _PART = 2 * 2**20
 _SMALL_PART = 128 * 2**10
 _MOST_PARTS = 10_000
 _ASSUMED_SIZE = 64 * 2**10
-MOST_UIDS = 500
-"""Keeps a command under the 8,192 bytes that every server takes (RFC 7162, section 4)."""
 _REPLY_IN_BODY = re.compile(rb"\* +\d+ +FETCH", re.I)
 _STAND_IN = b"Subject: Retrieval using the IMAP4 protocol failed"
 
@@ -83,18 +82,21 @@ class Downloader:
         self._last_good: int | None = None
 
     def batches(
-        self, uids: Sequence[int], most_bytes: int, go_on: Callable[[], bool]
+        self, uids: Sequence[int], pace: Pace, most_bytes: int, go_on: Callable[[], bool]
     ) -> Iterator[list[Outcome]]:
-        """Yield an outcome for each UID, in order, for as long as `go_on` allows another FETCH.
+        """Yield an outcome for each UID, in order, for as long as `go_on` allows another batch.
 
-        That FETCH is sent before the yield, so the server works while the caller does.
+        That batch is asked for before the yield, so the server works while the caller does.
         """
-        plan = self._plan(uids, min(most_bytes, BATCH_BYTES))
-        batch = next(plan, None)
-        if batch:
-            self._start(batch)
+        batch, started = self._start(uids, pace, most_bytes), monotonic()
         while batch:
-            mails = {} if self._is_large(batch[0]) else self._finish(batch)
+            mails = {}
+            if not self._is_large(batch[0]):
+                mails = self._finish(batch)
+                missing = [place for place, uid in enumerate(batch) if uid not in mails]
+                pace.note(len(batch), len(missing), monotonic() - started)
+                if len(missing) > pace.mails_per_fetch:  # Too many to fetch one by one.
+                    del batch[missing[pace.mails_per_fetch] :]
             outcomes: list[Outcome] = []
             held = 0
             for uid in batch:
@@ -106,9 +108,8 @@ class Downloader:
                 if isinstance(outcome, Mail):
                     self._last_good = uid
                     held += 0 if uid in mails else len(outcome.raw)
-            batch = next(plan, None) if go_on() else None
-            if batch:
-                self._start(batch)
+            uids = uids[len(batch) :] if go_on() else ()
+            batch, started = self._start(uids, pace, most_bytes), monotonic()
             yield outcomes
 
     def alone(self, uid: int) -> Outcome:
@@ -147,24 +148,20 @@ class Downloader:
     def _is_large(self, uid: int) -> bool:
         return self._size(uid) > min(BATCH_BYTES, self._max_size)
 
-    def _plan(self, uids: Sequence[int], most_bytes: int) -> Iterator[list[int]]:
-        """Group by count and by bytes. A large mail is a group of its own."""
-        most = min(self._session.settings.batch_size, self._session.window, MOST_UIDS)
+    def _start(self, uids: Sequence[int], pace: Pace, most_bytes: int) -> list[int]:
+        """Ask for the first of these mails, and return which. A large one is left for `alone`."""
         batch: list[int] = []
-        total = 0
-        for uid in uids:
-            size = BATCH_BYTES + 1 if self._is_large(uid) else self._size(uid)
-            if batch and (len(batch) == most or total + size > most_bytes):
-                yield batch
-                batch, total = [], 0
+        room = min(most_bytes, BATCH_BYTES)
+        for uid in uids[: pace.fetches * pace.mails_per_fetch]:
+            room -= self._size(uid)
+            if batch and (room < 0 or self._is_large(uid)):
+                break
+            if self._is_large(uid):
+                return [uid]
             batch.append(uid)
-            total += size
         if batch:
-            yield batch
-
-    def _start(self, batch: list[int]) -> None:
-        if not self._is_large(batch[0]):
             self._session.start_fetch(batch, self._with_facts("BODY.PEEK[]"))
+        return batch
 
     def _finish(self, batch: list[int]) -> dict[int, Mail]:
         """The mails of the batch that are beyond doubt."""

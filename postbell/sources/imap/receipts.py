@@ -6,11 +6,11 @@ from contextlib import suppress
 import msgspec
 
 from postbell.events import Event
-from postbell.sources.imap.download import MOST_UIDS, Downloader, Failure, Mail
+from postbell.sources.imap.download import Downloader, Failure, Mail
 from postbell.sources.imap.errors import CommandFailed, Refused
 from postbell.sources.imap.identity import FINGERPRINT_BYTES, digest_of, fingerprint_of
 from postbell.sources.imap.replies import MAX_UID, Fetched
-from postbell.sources.imap.session import Session
+from postbell.sources.imap.session import MOST_UIDS, Session
 from postbell.sources.imap.settings import ImapSettings
 
 _MARKS = f"RFC822.SIZE INTERNALDATE BODY.PEEK[HEADER] BODY.PEEK[]<0.{FINGERPRINT_BYTES}>"

@@ -39,6 +39,8 @@ from postbell.sources.slots import Slot
 
 T = TypeVar("T")
 
+MOST_UIDS = 500
+"""Keeps a command under the 8,192 bytes that every server takes (RFC 7162, section 4)."""
 _WINDOW = 1000
 _SEARCH_REACH = 5000
 _YAHOO_WINDOW = 10_000
@@ -102,9 +104,17 @@ class Session:
 
     @property
     def window(self) -> int:
-        """The most messages that one command should cover (RFC 9738)."""
+        """The most messages that one command should cover."""
+        return self.within_limit(_WINDOW)
+
+    @property
+    def mails_per_fetch(self) -> int:
+        return self.within_limit(min(self.settings.batch_size, MOST_UIDS))
+
+    def within_limit(self, messages: int) -> int:
+        """That many, or as many as the server lets one command cover (RFC 9738)."""
         limit = _MESSAGE_LIMIT.search(b" ".join(self.capabilities))
-        return min(int(limit[1]), _WINDOW) if limit else _WINDOW
+        return min(int(limit[1]), messages) if limit else messages
 
     def hides_old_mail(self, exists: int | None) -> bool:
         """Whether a mailbox with this count shows only its newest mail, as Yahoo's do."""
@@ -202,12 +212,14 @@ class Session:
             return not isinstance(error, NotUnderstood)
         return True
 
-    def start_fetch(self, uids: Iterable[int], items: str) -> None:
-        """Send a FETCH and return at once. `finish_fetch` must be the next call."""
+    def start_fetch(self, uids: Sequence[int], items: str) -> None:
+        """Send the FETCHes and return at once. `finish_fetch` must be the next call."""
         connection = self._connected()
         connection.transport.allow(self.settings.timeout)
+        most = self.mails_per_fetch
+        uid_sets = (",".join(map(str, uids[at : at + most])) for at in range(0, len(uids), most))
         try:
-            connection.send(f"UID FETCH {','.join(map(str, uids))} (UID {items})".encode())
+            connection.send(*(f"UID FETCH {each} (UID {items})".encode() for each in uid_sets))
         except ConnectionLost:
             return  # Reading the reply fails too, and that is where failures are handled.
 

@@ -5,12 +5,11 @@ from time import time
 
 from postbell.events import Event
 from postbell.sources.imap.cursor import Tracking
-from postbell.sources.imap.download import MOST_UIDS
 from postbell.sources.imap.errors import CommandFailed, Garbled, MailboxFailed, Refused
 from postbell.sources.imap.ledger import Known, Ledger, by_block, first_uid, lasting
 from postbell.sources.imap.recorder import Findings, Recorder
 from postbell.sources.imap.replies import MAX_UID, Fetched, Mailbox, MailboxStatus, Opened
-from postbell.sources.imap.session import Session
+from postbell.sources.imap.session import MOST_UIDS, Session
 
 _GROUP = 1000
 _SAMPLE = 50

@@ -7,12 +7,13 @@ from time import monotonic, time
 
 from postbell.sources.base import Poll
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
-from postbell.sources.imap.download import MOST_UIDS, Downloader
+from postbell.sources.imap.download import Downloader
 from postbell.sources.imap.errors import CommandFailed, Outage, Oversized, Refused
 from postbell.sources.imap.identity import confirm_anchor, look_up_anchor
+from postbell.sources.imap.pace import Pace
 from postbell.sources.imap.recorder import Findings, Recorder
 from postbell.sources.imap.replies import MAX_UID, Fetched, Mailbox
-from postbell.sources.imap.session import Session
+from postbell.sources.imap.session import MOST_UIDS, Session
 
 log = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class Visit:
             self.cursor = self._begin_scan(known.generation + 1)
         self.cursor.uid_next, self.cursor.exists = self._status.uid_next, self._status.exists
         cursor.mailboxes[mailbox.name] = self.cursor
+        self._pace = Pace(self.cursor, session.mails_per_fetch)
         self.recorder = Recorder(
             self._settings, account, mailbox.name, self.cursor, poll.snapshots, cursor.first_poll
         )
@@ -216,7 +218,8 @@ class Visit:
 
     def _next_window(self, low: int, high: int) -> tuple[list[int], int]:
         """The next UIDs of a range, and the UID up to which that list is complete."""
-        window = self._session.window
+        # A quick server gets longer lists, since no mail flows while one is made.
+        window = self._session.within_limit(self._session.window * max(self._pace.fetches // 2, 1))
         end = min(low + window * self._spread(self.cursor) - 1, high)
         while True:
             try:
@@ -261,6 +264,6 @@ class Visit:
         def go_on() -> bool:
             return not self._poll.last_page and monotonic() < until and self._may_fetch(is_backlog)
 
-        for outcomes in downloader.batches(wanted, self._poll.page_bytes, go_on):
+        for outcomes in downloader.batches(wanted, self._pace, self._poll.page_bytes, go_on):
             last = outcomes[-1].uid
             yield recorder.record(outcomes, listed), uids[-1] if last == wanted[-1] else last
