@@ -43,9 +43,8 @@ def _is_marked(fields: Fields) -> bool:
         or "auto_reply" in (first(fields, "precedence") + first(fields, "x-precedence")).lower()
         or "vacation" in first(fields, "x-apple-action").lower()
         or any(
-            fields[name][0].lower() not in ("no", "false", "0")
-            for name in _MARKER_FIELDS
-            if name in fields
+            first(fields, name).lower() not in ("no", "false", "0")
+            for name in fields.keys() & _MARKER_FIELDS
         )
     )
 

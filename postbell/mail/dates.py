@@ -1,7 +1,6 @@
 """The Date field, in its current, obsolete and merely common forms."""
 
 import re
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 
 from postbell.mail.headers import decode_words
@@ -19,6 +18,7 @@ _WORD = re.compile(r"[a-z]+")
 _NUMBER = re.compile(r"\d+")
 _MONTH_NAMES = "jan feb mar apr may jun jul aug sep oct nov dec"
 _MONTHS = {name: number for number, name in enumerate(_MONTH_NAMES.split(), 1)}
+_MONTH_DIGITS = {name: f"{number:02}" for name, number in _MONTHS.items()}
 # Hours east of UTC: the names of RFC 5322, and others with one usual meaning.
 _ZONES = {"est": -5, "edt": -4, "cst": -6, "cdt": -5, "mst": -7, "mdt": -6, "pst": -8, "pdt": -7}
 _ZONES |= {"ast": -4, "adt": -3, "bst": 1, "cet": 1, "met": 1, "cest": 2, "mest": 2, "eet": 2}
@@ -39,12 +39,16 @@ def read_date(value: str) -> datetime | None:
 
 def _usual_moment(value: str) -> datetime | None:
     """The form that nearly all mail has, and IMAP's, at a quarter of the cost."""
-    with suppress(KeyError, ValueError):
-        if usual := _USUAL.fullmatch(value):
-            day, month, year, clock, zone = usual.groups()
-            month_number = _MONTHS[month.lower()]
-            return datetime.fromisoformat(f"{year}-{month_number:02}-{day:0>2}T{clock}{zone}")
-    return None
+    usual = _USUAL.fullmatch(value)
+    if not usual:
+        return None
+    day, month, year, clock, zone = usual.groups()
+    try:
+        return datetime.fromisoformat(
+            f"{year}-{_MONTH_DIGITS[month.lower()]}-{day.zfill(2)}T{clock}{zone}"
+        )
+    except (KeyError, ValueError):
+        return None
 
 
 def _moment(text: str) -> datetime:

@@ -17,7 +17,14 @@ from postbell.mail.bounces import read_bounce
 from postbell.mail.content import Attachment, Content, joined_text, sort_parts
 from postbell.mail.dates import read_date
 from postbell.mail.errors import UnreadableMail
-from postbell.mail.headers import Fields, decode_words, decoded_values, first, header_text
+from postbell.mail.headers import (
+    Fields,
+    decode_words,
+    decoded_values,
+    first,
+    header_text,
+    unfolded_values,
+)
 from postbell.mail.parts import Structure
 from postbell.mail.plain_text import MAX_HTML_TOKENS, html_to_text
 from postbell.mail.settings import MailSettings
@@ -142,7 +149,7 @@ def _message_ids(fields: Fields, name: str) -> list[str]:
     """Each in angle brackets, even where the sender left them out."""
     if name not in fields:
         return []
-    value = header_text(" ".join(fields[name]), "")
+    value = header_text(unfolded_values(fields, name).replace("\n", " "), "")
     if bracketed := _MESSAGE_ID.findall(value):
         return bracketed
     words = [word for word in re.split(r"[\s<>,]", value) if word]

@@ -2,13 +2,13 @@
 
 import binascii
 import re
-from itertools import groupby
 
 from postbell.mail.charsets import decode_text, encode_text
 from postbell.mail.transfer import decode_base64
 
 Fields = dict[str, list[str]]
-"""Values by lower-case name, in order. Unfolded but not decoded: one character for each byte."""
+"""Values by lower-case name, in order, one character for each byte. Few are ever read, so they are
+left folded until `first` or `unfolded_values` asks for them."""
 
 _NAME = r"[!#-9;?A-~]++"
 _FIELD_START = rf"{_NAME}[ \t]*+:"
@@ -67,15 +67,23 @@ def _split_broken_header(raw: bytes, start: int, end: int) -> tuple[bytes, int]:
 def read_fields(header: bytes) -> Fields:
     fields: Fields = {}
     for name, value in _FIELD.findall(header.decode("latin-1")):
-        if "\n" in value:
-            value = value.replace("\r", "").replace("\n", "")
-        fields.setdefault(name.lower(), []).append(value.strip(" \t\r"))
+        fields.setdefault(name.lower(), []).append(value)
     return fields
 
 
+def _unfolded(value: str) -> str:
+    if "\n" in value:
+        value = value.replace("\r", "").replace("\n", "")
+    return value.strip(" \t\r")
+
+
 def first(fields: Fields, name: str) -> str:
-    values = fields.get(name)
-    return values[0] if values else ""
+    return _unfolded(fields[name][0]) if name in fields else ""
+
+
+def unfolded_values(fields: Fields, name: str) -> str:
+    """One to a line."""
+    return "\n".join(map(_unfolded, fields[name]))
 
 
 def decode_bytes(value: str, charset: str) -> str:
@@ -93,27 +101,41 @@ def decode_bytes(value: str, charset: str) -> str:
 
 def decoded_values(fields: Fields, name: str, charset: str) -> list[str]:
     """`decode_bytes` for a field that may be repeated, guessing its charset only once."""
-    return decode_bytes("\n".join(fields[name]), charset).split("\n") if name in fields else []
+    if name not in fields:
+        return []
+    return decode_bytes(unfolded_values(fields, name), charset).split("\n")
 
 
 def decode_words(text: str) -> str:
     """Decode RFC 2047 encoded words, wherever they stand."""
     if "=?" not in text:
         return text
-    pieces: list[tuple[str | None, bytes]] = []
-    position = 0
-    for word in _ENCODED_WORD.finditer(text):
-        between = text[position : word.start()]
-        if between and (not position or not between.isspace()):
-            pieces.append((None, between.encode()))
-        pieces.append(_word_content(*word.groups()))
-        position = word.end()
-    pieces.append((None, text[position:].encode()))
+    pieces: list[str] = []
     # Neighbours are decoded together, because senders split characters between words.
-    return "".join(
-        decode_text(b"".join(data for _, data in run), "utf-8" if charset is None else charset)
-        for charset, run in groupby(pieces, key=lambda piece: piece[0])
-    )
+    run: list[bytes] = []
+    run_charset, position = "", 0
+    for word in _ENCODED_WORD.finditer(text):
+        charset, content = _word_content(*word.groups())
+        between = text[position : word.start()]
+        if run and between.isspace():
+            between = ""
+        if run and (between or charset != run_charset):
+            pieces.append(decode_text(b"".join(run), run_charset))
+            run = []
+        if between:
+            pieces.append(_unencoded(between))
+        run.append(content)
+        run_charset, position = charset, word.end()
+    if run:
+        pieces.append(decode_text(b"".join(run), run_charset))
+    if rest := text[position:]:
+        pieces.append(_unencoded(rest))
+    return "".join(pieces)
+
+
+def _unencoded(text: str) -> str:
+    """It may still be ISO-2022-JP, or start with a byte order mark."""
+    return decode_text(text.encode(), "utf-8")
 
 
 def _word_content(charset: str, encoding: str, content: str) -> tuple[str, bytes]:

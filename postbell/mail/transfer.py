@@ -36,10 +36,13 @@ def is_prose(body: bytes) -> bool:
 
 
 def _decode_quoted_printable(body: bytes) -> bytes:
+    decoded = binascii.a2b_qp(body)
+    if b"=" not in decoded:  # Both faults below leave one.
+        return decoded
     # Of equals signs that were left unencoded, binascii would drop every other one.
     if _DOUBLED_SIGN.search(body):
         body = body.replace(b"==", b"=3D=").replace(b"==", b"=3D=")
-    decoded = binascii.a2b_qp(body)
+        decoded = binascii.a2b_qp(body)
     # Looked for in the result, where equals signs are few and the search is quick.
     if not _PADDED_SOFT_BREAK.search(decoded):
         return decoded

@@ -78,7 +78,8 @@ def decode_event(event_number: int, stored: bytes, mark: str = "") -> Delivery:
         members = msgspec.json.decode(body, type=dict[str, msgspec.Raw])
         meta = msgspec.json.decode(members["meta"], type=dict[str, msgspec.Raw])
         body = encode_json(members | {"meta": meta | {mark: True}})
-    head = _decode_head(body)
+    # JSON escapes the quotes in a string, so this is the member that follows the head.
+    head = _decode_head(body[: body.index(b',"meta":')] + b"}")
     return Delivery(
         event_number, head.created_at, head.source.name, head.event_id, head.event_type, body
     )
