@@ -3,6 +3,7 @@
 import fcntl
 import json
 import threading
+from contextlib import suppress
 
 import psutil
 import urllib3
@@ -128,9 +129,12 @@ class File(Target):
         fcntl.flock(self._locked, fcntl.LOCK_EX)
 
     def is_holding(self):
-        children = psutil.Process().children(recursive=True)
-        workers = [each for each in children if each.name().startswith("postbell")]
-        return any(file.path == str(self.path) for each in workers for file in each.open_files())
+        for child in psutil.Process().children(recursive=True):
+            with suppress(psutil.Error):  # A command sink's processes come and go meanwhile.
+                files = child.open_files() if child.name().startswith("postbell") else []
+                if any(file.path == str(self.path) for file in files):
+                    return True
+        return False
 
     def release(self):
         self._locked.write(b'{"id":1,"event_id":"torn by the cra')
