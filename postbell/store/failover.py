@@ -43,7 +43,7 @@ def _is_in_working_order(replica: dict[str, Any]) -> bool:
 class _Sentinels(Sentinel):
     def discover_master(self, service_name: str) -> Any:
         try:
-            return super().discover_master(service_name)  # type: ignore[no-untyped-call]
+            return super().discover_master(service_name)
         except MasterNotFoundError as error:
             # Its text lists every option of every connection, with each one's fault behind it.
             faults = sorted(set(re.findall(r"> - ([^<]*?)(?:, (?=<)|$)", str(error))))
@@ -55,7 +55,8 @@ class _Sentinels(Sentinel):
 class ReplicatedRedis:
     def __init__(self, url: SentinelUrl, timeout: float) -> None:
         self._name = url.master_name
-        self._manager: Any = _Sentinels(url.sentinels, sentinel_kwargs=sentinel_options(url))
+        manager: Any = _Sentinels(url.sentinels, sentinel_kwargs=sentinel_options(url))
+        self._manager = manager
         self._sentinels = list(self._manager.sentinels)  # The manager reorders its own list.
         self.redis = self._manager.master_for(
             url.master_name,
