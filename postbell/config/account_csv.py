@@ -18,6 +18,7 @@ MOST_ROWS = 100_000
 
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
+_REMARKS = re.compile(r"(?:note|comment|remark)s?|(?:#|x_).*")
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[^\w\r\n]*?(?:\r\n?|\n)', re.I)
 
 
@@ -96,13 +97,15 @@ def _draft(
     given: Given = {}
     for column, cell in enumerate(cells):
         key = keys[column] if column < len(keys) else ""
-        if not cell.strip():
+        if not cell.strip() or _REMARKS.fullmatch(key):
             continue
         if not key:
             text = f"column {column + 1} has no title; a cell with the delimiter needs quotes"
             problems.add(row, (), text)
         elif "\n" in cell.strip() and not cell.lstrip().startswith("["):
             problems.add(row, (key,), "has a line break; is a closing quote missing?")
+        elif key == "type":
+            given[key] = cell.strip().lower()
         elif key == "name":
             given[key] = cell.strip()
         else:

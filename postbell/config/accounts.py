@@ -1,5 +1,6 @@
 """Accounts: sources that are added at run time. No variable is ever read for one."""
 
+import re
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from copy import deepcopy
@@ -21,6 +22,9 @@ from postbell.settings import SourceSettings
 MOST_BYTES = 100_000
 MOST_DEPTH = 16
 _MOST_SHOWN = 200
+_ADVICE_FOR_YAML = re.compile(
+    r"check its indentation, or |; if it is, put it in .*| of `key: value` lines.*"
+)
 
 Given = dict[str, Any]
 """Settings as they were sent: JSON values, not yet validated."""
@@ -39,6 +43,9 @@ class RowProblems(Problems):
 
     def __init__(self) -> None:
         super().__init__(Path())
+
+    def add(self, line: int, path: KeyPath, text: str) -> None:
+        super().add(line, path, _ADVICE_FOR_YAML.sub("", text))
 
     def error(self) -> Invalid:
         found = sorted(self._found, key=lambda problem: problem[0])

@@ -80,9 +80,9 @@ class Accounts:
     def catch_up(self) -> set[str]:
         """Returns the sources, of any origin, that watchers must look at again."""
         with self._feed_lock:
-            changed, pushes = self._feed.read()
-            if changed is None:
-                changed = {name for name, _ in pushes.items() ^ self.pushes.items()}
+            changed, pushes, has_gap = self._feed.read()
+            if has_gap:
+                changed |= {name for name, _ in pushes.items() ^ self.pushes.items()}
             for name in changed:
                 self._note(name, pushes.get(name))
             return changed

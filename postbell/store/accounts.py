@@ -1,6 +1,7 @@
 """The sources that were added at run time, encrypted, and the record of changes to sources."""
 
 from collections.abc import Collection, Iterator, Sequence
+from typing import NamedTuple
 
 import msgspec
 
@@ -9,6 +10,7 @@ from postbell.store import keys
 from postbell.store.client import Store
 
 _CHUNK = 2000
+_BEGINNING = b"0-0"
 
 
 class Overtaken(PostbellError):
@@ -81,27 +83,30 @@ def touch(store: Store, names: Collection[str]) -> None:
     store.run("touch_sources", names=list(names))
 
 
+class Changes(NamedTuple):
+    names: set[str]
+    pushes: dict[str, Push]
+    """Of those names; after a gap, of all accounts."""
+    has_gap: bool
+    """Whether names may be missing: at first, after a large import, or if Redis lost writes."""
+
+
 class ChangeFeed:
     """One process's place in the record of changes."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._position = b"0-0"
+        self._position = _BEGINNING
 
-    def read(self) -> tuple[set[str] | None, dict[str, Push]]:
-        """The sources that changed since the last call, and the `Push` of those that have one.
-
-        None for the former means that they are not known, and the latter is then complete: at
-        first, after a large import, and when Redis has lost writes.
-        """
+    def read(self) -> Changes:
         client = self._store.redis
         entries = client.xrange(keys.SOURCE_CHANGES, self._position)
-        names = None
-        if (entries[0][0] if entries else b"0-0") == self._position:
-            names = {fields[b"name"].decode() for _, fields in entries[1:]}
-            found = list(_read_many(self._store, keys.ACCOUNT_PUSH, list(names)))
-        else:
-            entries = client.xrevrange(keys.SOURCE_CHANGES, count=1)
+        has_gap = (entries[0][0] if entries else _BEGINNING) != self._position
+        names = {fields[b"name"].decode() for at, fields in entries if at != self._position}
+        if has_gap:
             found = [(name.decode(), it) for name, it in client.hgetall(keys.ACCOUNT_PUSH).items()]
-        self._position = entries[-1][0] if entries else b"0-0"
-        return names, {name: msgspec.json.decode(push, type=Push) for name, push in found}
+        else:
+            found = list(_read_many(self._store, keys.ACCOUNT_PUSH, list(names)))
+        self._position = entries[-1][0] if entries else _BEGINNING
+        pushes = {name: msgspec.json.decode(push, type=Push) for name, push in found}
+        return Changes(names, pushes, has_gap)

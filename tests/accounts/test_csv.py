@@ -47,6 +47,10 @@ def test_every_way_of_saving_gives_the_same_accounts(content):
     assert read(content) == EXPECTED
 
 
+def test_remarks_are_left_out_and_a_type_may_have_capitals():
+    assert read("name,Type,Notes,#owner\na,IMAP,call her,Bob\n") == {"a": {"type": "imap"}}
+
+
 def test_typed_tables_may_pad_their_cells_and_lists_are_json():
     content = 'name, password, mailbox\na, "p,w", "[""INBOX"", ""Sent""]"\n'
     assert read(content) == {"a": {"password": "p,w", "mailbox": ["INBOX", "Sent"]}}

@@ -1,6 +1,5 @@
 """Accounts, reloads and key rotation through the installed command, while Postbell runs."""
 
-import os
 from pathlib import Path
 
 import psutil
@@ -35,8 +34,7 @@ def start(postbell, *command):
 
 
 def watcher_of(process):
-    children = psutil.Process(process.pid).children()
-    return next((it for it in children if "postbell watch" in " ".join(it.cmdline())), None)
+    return next((it for title, it in process.children().items() if "watch" in title), None)
 
 
 def idling(process, port):
@@ -65,7 +63,7 @@ def test_an_accounts_life_in_one_run(postbell, receiver, dovecot, user, trusting
     dovecot.deliver(user, [make_mail("pushed")])
     wait_until(lambda: subjects(receiver) == ["first", "pushed"])
     assert "0 new event" in postbell.call("poll", "mail", "--wait")
-    assert "ok      source mail" in postbell.call("check", "--connect")
+    assert "ok      source mail" in cli(postbell, "check", "--connect")
     assert "pushed" in cli(postbell, "events", "--source", "mail")
     assert "sources remove" in cli(postbell, "forget", "mail", exit_code=1)
     cli(postbell, "sources", "pause", "mail")
@@ -92,7 +90,7 @@ def test_a_reload_applies_a_good_config_and_nothing_of_a_bad_one(postbell, recei
     run = start(postbell, "run")
     cli(postbell, "sources", "add", "added", "type=mock", "interval=100ms")
     wait_until(lambda: receiver.events)
-    children = psutil.Process(run.pid).children()
+    children = run.children()
     for keys_, cause in [
         ({"sources": {"new": mock | {"freq": "soon"}}}, "sources.new.freq"),
         ({"sources": {"added": mock}}, "'added' was added through the API"),
@@ -100,7 +98,7 @@ def test_a_reload_applies_a_good_config_and_nothing_of_a_bad_one(postbell, recei
     ]:
         postbell.configure(**keys_)
         assert cause in cli(postbell, "reload", exit_code=1)
-    assert psutil.Process(run.pid).children() == children
+    assert run.children() == children
     del postbell.config["flower"]
     postbell.configure()
     with Receiver() as second:
@@ -174,7 +172,7 @@ def test_a_crash_in_a_rotation_locks_nobody_out(postbell, monkeypatch, crash_aft
 
     def crashing(*arguments):
         step(*arguments)
-        if owner is data_key or os.path.basename(arguments[1]) == "secret_key":  # noqa: PTH119
+        if owner is data_key or arguments[1].name == "secret_key":
             raise SystemExit(9)
 
     with monkeypatch.context() as patch:
@@ -202,11 +200,11 @@ def test_a_sign_in_serves_one_address_and_forget_deletes_its_tokens(
         del added["ca_file"]
         cli(postbell, "sources", "add", "added", *(f"{k}={v}" for k, v in added.items()))
         assert "added" not in sign_in(postbell, microsoft, "microsoft", "mail")
-        report = postbell.call("check", "--connect", exit_code=1)
+        report = cli(postbell, "check", "--connect", exit_code=1)
         assert "ok      source mail" in report
         assert f"FAILED  source added: {ADA} has not signed in" in report
         assert f"port={other.port}" in sign_in(postbell, microsoft, "microsoft", "added")
-        postbell.call("check", "--connect")
+        cli(postbell, "check", "--connect")
     postbell.configure(sources={})
     cli(postbell, "sources", "remove", "added")
     for name in ("mail", "added"):

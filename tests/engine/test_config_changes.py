@@ -9,10 +9,10 @@ from tests.engine.rig import event
 
 
 def let_die(rig, node):
-    rig.redis.zadd(keys.NODE_EXPIRY, {node._id: 1})
+    rig.redis.zadd(keys.NODE_EXPIRY, {node.id: 1})
     for other in rig.nodes:
         if other.config.path != node.config.path:
-            nodes.report_alive(rig.store, other._id)
+            nodes.report_alive(rig.store, other.id)
 
 
 def test_removed_jobs_keep_their_data_and_go_on_when_they_return(rig):
