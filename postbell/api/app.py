@@ -6,13 +6,16 @@ from importlib.metadata import version
 import redis
 from fastapi import Depends, FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
+from fastapi.responses import RedirectResponse
 from fastapi.security import HTTPBearer
 from starlette.types import ASGIApp
 
+from postbell.api.account_routes import account_routes
 from postbell.api.control_routes import control_routes
 from postbell.api.feed import Feed
 from postbell.api.guard import Guard
 from postbell.api.inbound import Inbound
+from postbell.api.monitoring_routes import monitoring_routes, readiness_routes
 from postbell.api.names import NotFound
 from postbell.api.paths import sink_endpoints
 from postbell.api.sink_routes import sink_routes
@@ -33,8 +36,8 @@ def build_app(node: Node, token: str) -> tuple[ASGIApp, Feed]:
     app = FastAPI(
         title="Postbell",
         version=version("postbell"),
+        docs_url=None,  # Swagger UI and ReDoc would run code from a CDN.
         redoc_url=None,
-        swagger_ui_oauth2_redirect_url=None,
         redirect_slashes=False,
     )
 
@@ -45,10 +48,17 @@ def build_app(node: Node, token: str) -> tuple[ASGIApp, Feed]:
         """Whether this server answers. It needs no token and does not ask Redis."""
         return {"status": "ok"}
 
+    @app.get("/docs", include_in_schema=False)
+    async def docs() -> Response:
+        return RedirectResponse("openapi.json")
+
+    app.include_router(readiness_routes(node.store))
     # The guard checks the token; this only declares it in the docs.
     bearer = [Depends(HTTPBearer(auto_error=False))]
     app.include_router(sink_routes(node.store, feed, endpoints.values()), dependencies=bearer)
     app.include_router(control_routes(node.config, node.store), dependencies=bearer)
+    app.include_router(account_routes(node), dependencies=bearer)
+    app.include_router(monitoring_routes(node.store), dependencies=bearer)
     app.exception_handler(RequestValidationError)(_explain_parameters)
     for error_class, status in _STATUS_CODES.items():
         app.exception_handler(error_class)(_explaining(node, status))

@@ -12,8 +12,11 @@ from postbell.api.authorization import token_in
 from postbell.api.body import MOST_BODY_BYTES, Body, too_large
 from postbell.api.inbound import Inbound
 from postbell.api.paths import Endpoint
+from postbell.api.status_page import asks_for_page, page_reply
 
+_OPEN = ("/healthcheck", "/ready")
 _DOCS = ("/docs", "/openapi.json")
+_BODY_LIMITS = {("POST", "/sources/import"): 32_000_000}
 
 
 def _unauthorized(path: str) -> Response:
@@ -41,18 +44,21 @@ class Guard:
         if scope["path"] in self._inbound.endpoints:
             return await self._inbound(scope, receive, send)
         request, path = Request(scope, receive), scope["path"]
+        if asks_for_page(request):  # It holds no data, and asks for the token itself.
+            return await page_reply()(scope, receive, send)
         endpoint = self._endpoints.get((request.method, path))
         # A browser adds a password by itself, also to requests that another site makes it send.
         # So a password opens only the docs, which change nothing and hold no event.
         given = token_in(request.headers.get("authorization", ""), allow_password=path in _DOCS)
-        if path != "/healthcheck" and not self._opens(given, endpoint):
+        if path not in _OPEN and not self._opens(given, endpoint):
             return await _unauthorized(path)(scope, receive, send)
+        most = _BODY_LIMITS.get((request.method, path), MOST_BODY_BYTES)
         try:
-            body = await Body(receive, request.headers.get("content-length")).read(MOST_BODY_BYTES)
+            body = await Body(receive, request.headers.get("content-length")).read(most)
         except ClientDisconnect:
             return None
         if body is None:
-            return await JSONResponse(too_large(MOST_BODY_BYTES), 413)(scope, receive, send)
+            return await JSONResponse(too_large(most), 413)(scope, receive, send)
         if endpoint:
             # Sinks' routes are percent-encoded, or braces in a name would make a parameter.
             scope = {**scope, "path": quote(path)}

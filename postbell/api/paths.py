@@ -13,8 +13,8 @@ from postbell.sinks.sse import SseSettings
 POSITION_HEADER = "Postbell-Last-Event-ID"
 """Tells a stream's client where to resume, should it be cut off before its first event."""
 OWN_PATHS = re.compile(
-    r"/(healthcheck|docs|openapi\.json|status|events|dead|dead/retry|dead/drop)?"
-    r"|/sources/.*/(poll|pause|resume)|/sinks/.*/(replay|pause|resume)"
+    r"/(healthcheck|ready|metrics|docs|openapi\.json|status|overview|events|dead(/retry|/drop)?)?"
+    r"|/sources(/.*)?|/sinks/.*/(replay|pause|resume)"
 )
 _ONLY_DOTS = "has a part that is only dots, which clients remove"
 

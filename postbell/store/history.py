@@ -7,6 +7,7 @@ from typing import NamedTuple
 from postbell.store import keys
 from postbell.store.client import Store
 from postbell.store.encoding import decode_event
+from postbell.store.throughput import sample_throughput
 
 _CHUNK = 1000
 
@@ -39,15 +40,20 @@ def last_id(store: Store) -> int:
 
 
 def read_log(
-    store: Store, first: int = 1, last: int | None = None, *, newest_first: bool = False
+    store: Store,
+    first: int = 1,
+    last: int | None = None,
+    *,
+    newest_first: bool = False,
+    chunk: int = _CHUNK,
 ) -> Iterator[LogEntry]:
     """The stored events with ids from `first` to `last`, without their content."""
     last = last_id(store) if last is None else last
     while first <= last:
         if newest_first:
-            entries = store.redis.xrevrange(keys.LOG, last, first, count=_CHUNK)
+            entries = store.redis.xrevrange(keys.LOG, last, first, count=chunk)
         else:
-            entries = store.redis.xrange(keys.LOG, first, last, count=_CHUNK)
+            entries = store.redis.xrange(keys.LOG, first, last, count=chunk)
         if not entries:
             return
         for stream_id, fields in entries:
@@ -77,6 +83,7 @@ def latest_events(store: Store, wanted: Callable[[LogEntry], bool]) -> Iterator[
 
 def keep_up(store: Store) -> tuple[Usage, bool]:
     """Trim some history and resume the sources that have room. True if there is more to trim."""
+    sample_throughput(store)
     result = store.run("upkeep", most=_CHUNK)
     return Usage(result["owed_bytes"], result["max_backlog"]), result["more"]
 

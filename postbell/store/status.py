@@ -8,11 +8,17 @@ import msgspec
 
 from postbell.store import keys
 from postbell.store.client import Store
+from postbell.store.disk import disk_warning
 from postbell.store.history import Usage
 from postbell.store.jobs import Kind
+from postbell.store.lag import sink_lag, source_lag
 from postbell.store.nodes import is_any_node_alive
+from postbell.store.queues import Failure, Ref
+from postbell.store.repairs import FailedEvent
 
-_CHUNK = 2000
+_CHUNK = 500
+"""Redis serves nobody else during a script."""
+_COMMON = ("state", "removed", "paused", "error")
 
 
 def job_names(store: Store, kind: Kind) -> list[str]:
@@ -35,12 +41,6 @@ def read_jobs(
         chunk = names[start : start + _CHUNK]
         jobs |= store.run("read_jobs", kind=kind, names=chunk, fields=fields)["jobs"]
     return {name: jobs[name] for name in names}
-
-
-def _read_all(
-    store: Store, kind: Kind, new: Iterable[str], *fields: str
-) -> dict[str, dict[str, Any]]:
-    return read_jobs(store, kind, sorted({*job_names(store, kind), *new}), *fields)
 
 
 def _state(job: dict[str, Any]) -> str:
@@ -74,25 +74,49 @@ def _sink_status(job: dict[str, Any]) -> dict[str, Any]:
     }
 
 
-def read_status(
-    store: Store, new_sources: Iterable[str], new_sinks: Iterable[str]
-) -> dict[str, Any]:
-    """The given names are shown as starting, should the store not know them yet."""
-    common = ("state", "removed", "paused", "error")
-    sources = _read_all(store, "source", new_sources, *common, "last_success", "problem", "events")
-    sinks = _read_all(store, "sink", new_sinks, *common, "backlog", "delivered", "expired")
+def read_sources(store: Store, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    jobs = read_jobs(store, "source", names, *_COMMON, "last_success", "problem", "events")
+    return {name: _source_status(job) for name, job in jobs.items()}
+
+
+def read_sinks(store: Store, names: Sequence[str]) -> dict[str, dict[str, Any]]:
+    jobs = read_jobs(store, "sink", names, *_COMMON, "backlog", "delivered", "expired")
+    return {name: _sink_status(job) for name, job in jobs.items()}
+
+
+def latest_failures(store: Store, sink: str, most: int) -> list[FailedEvent]:
+    """The sink's newest dead letters and, if it has failed, the event at the head of its queue."""
+    refs = store.redis.zrange(keys.READY + sink, 0, 0)
+    refs += store.redis.zrange(keys.DEAD + sink, -most, -1)
+    failures = store.redis.hmget(keys.FAILURES + sink, refs) if refs else []
+    return [
+        FailedEvent(sink, Ref.parse(ref.decode()), msgspec.json.decode(failure, type=Failure))
+        for ref, failure in zip(refs, failures, strict=True)
+        if failure
+    ]
+
+
+def read_usage(store: Store) -> dict[str, Any]:
     stored, owed, limit = (
         int(value or 0)
         for value in store.redis.hmget(keys.STORE, "stored_bytes", "owed_bytes", "max_backlog")
     )
     return {
-        "sources": {name: _source_status(job) for name, job in sources.items()},
-        "sinks": {name: _sink_status(job) for name, job in sinks.items()},
+        "stored_bytes": stored,
+        "owed_bytes": owed,
+        "max_backlog": limit,
+        "warning": disk_warning(store) or Usage(owed, limit).warning,
+    }
+
+
+def read_status(
+    store: Store, new_sources: Iterable[str], new_sinks: Iterable[str]
+) -> dict[str, Any]:
+    """The given names are shown as starting, should the store not know them yet."""
+    return {
+        "sources": read_sources(store, sorted({*job_names(store, "source"), *new_sources})),
+        "sinks": read_sinks(store, sorted({*job_names(store, "sink"), *new_sinks})),
+        "lag": {"sources": source_lag(store), "sinks": sink_lag(store)},
         "running": is_any_node_alive(store),
-        "store": {
-            "stored_bytes": stored,
-            "owed_bytes": owed,
-            "max_backlog": limit,
-            "warning": Usage(owed, limit).warning,
-        },
+        "store": read_usage(store),
     }

@@ -10,10 +10,11 @@ import yaml
 
 from postbell.api.server import ApiServer
 from postbell.config.loader import load_config
+from postbell.engine.delivery import drain_sink
 from postbell.engine.node import Node
 from postbell.engine.polling import poll_source
 from postbell.sources.base import Page
-from tests.engine.rig import ScriptedSource
+from tests.engine.rig import ScriptedSink, ScriptedSource
 
 TOKEN = "the-token-of-the-server"
 
@@ -91,6 +92,16 @@ class Api(Client):
     def add(self, *events, source="in"):
         self.node.sources[source].script = [Page(events, None)]
         poll_source(self.node, source, "poll")
+
+    def fail(self, error, source="in"):
+        self.node.sources[source].script = [error]
+        poll_source(self.node, source, "slow")
+
+    def deliver(self, sink, respond=lambda event: None):
+        """`respond` returns an event's error, or None."""
+        self.node.sinks[sink] = ScriptedSink(sink, self.node.config.sinks[sink])
+        self.node.sinks[sink].respond = respond
+        drain_sink(self.node, sink)
 
     def sink(self, name):
         return self.get("/status")["sinks"][name]

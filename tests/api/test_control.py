@@ -12,7 +12,7 @@ from tests.api.rig import TOKEN
 from tests.engine.rig import event
 
 
-def test_only_the_health_check_is_open_and_a_sinks_token_opens_only_its_urls(serve):
+def test_only_the_health_checks_are_open_and_a_sinks_token_opens_only_its_urls(serve):
     api = serve({"http_pull": {"token": "for-pull"}, "sse": {"token": "for-sse"}})
     routes = [
         (method.upper(), path.replace("{name}", "in"))
@@ -24,10 +24,11 @@ def test_only_the_health_check_is_open_and_a_sinks_token_opens_only_its_urls(ser
     def opened_by(token):
         return {path for method, path in routes if api.code(method, path, token=token) != 401}
 
-    assert opened_by(None) == opened_by("é") == opened_by(TOKEN[:-1]) == {"/healthcheck"}
+    checks = {"/healthcheck", "/ready"}
+    assert opened_by(None) == opened_by("é") == opened_by(TOKEN[:-1]) == checks
     pull_paths = {"/http_pull/extract", "/http_pull/mark-processed"}
-    assert opened_by("for-pull") == {"/healthcheck", *pull_paths}
-    assert opened_by("for-sse") == {"/healthcheck", "/sse/"}
+    assert opened_by("for-pull") == {*checks, *pull_paths}
+    assert opened_by("for-sse") == {*checks, "/sse/"}
     assert opened_by(TOKEN) == {path for _, path in routes}
     with api.open("GET", "/status", headers={"Origin": "https://example.org"}) as response:
         assert "Access-Control-Allow-Origin" not in response.headers
@@ -37,7 +38,7 @@ def test_a_browsers_password_opens_only_the_docs(serve):
     api = serve({"http_pull": {}})
     password = {"Authorization": "Basic " + base64.b64encode(f":{TOKEN}".encode()).decode()}
     requests = ["GET /docs", "GET /openapi.json", "GET /http_pull/extract", "POST /sources/in/poll"]
-    assert [api.code(*it.split(), headers=password) for it in requests] == [200, 200, 401, 401]
+    assert [api.code(*it.split(), headers=password) for it in requests] == [307, 200, 401, 401]
 
 
 def test_bad_requests_are_refused_with_4xx(serve):
