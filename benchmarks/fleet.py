@@ -8,6 +8,7 @@ import os
 import signal
 import time
 from bisect import bisect_right
+from contextlib import contextmanager
 
 import click
 
@@ -106,37 +107,50 @@ def hanging(options):
         report_rounds(title, ProcessTree(server.pid), accounts, names, options, server.hang_late)
 
 
-def polls_per_second(workers, count):
-    """In the first round, where each poll logs in, and later. Every account is always due."""
+@contextmanager
+def polled_by(workers, count, freq):
+    """Yields a slow server, once all workers are ready and beat is starting."""
     with (
         FleetServer(DELAY) as server,
-        Fleet(healthy_accounts(server, count), 0.1, outside_redis=True) as fleet,
+        Fleet(healthy_accounts(server, count), freq, outside_redis=True) as fleet,
     ):
-
-        def moment_of(polls):
-            wait_until(lambda: server.polls >= polls, 60 + count)
-            return time.monotonic()
-
         for _ in range(workers):
             fleet.start("worker", "--queue=poll", f"--concurrency={SLOTS}")
-        wait_until(lambda: fleet.count_keys(f"{keys.LEASE}home:") == workers, 60, interval=0.2)
+        wait_until(lambda: fleet.redis.zcard(f"{keys.LEASE}homes") == workers, 60, interval=0.2)
         fleet.start("beat")
-        skipped = count // 10
-        began = moment_of(skipped)
-        first = (count - skipped) / (moment_of(count) - began)
-        began, polls = moment_of(2 * count), server.polls
+        yield server
+
+
+def moment_of(server, polls):
+    wait_until(lambda: server.polls >= polls, 60 + polls)
+    return time.monotonic()
+
+
+def first_polls_per_second(workers, count):
+    """Each logs in. The first and the last tenth are left out, as not all slots are busy then."""
+    with polled_by(workers, count, "1h") as server:
+        first, last = count // 10, count - count // 10
+        began = moment_of(server, first)
+        return (last - first) / (moment_of(server, last) - began)
+
+
+def later_polls_per_second(workers, count):
+    """Every account is due all the time, and has logged in before."""
+    with polled_by(workers, count, "100ms") as server:
+        wait_until(lambda: server.logins >= count, 60 + count)
+        began, polls = moment_of(server, server.polls + count), server.polls
         time.sleep(STEADY_SECONDS)
-        return first, (server.polls - polls) / (time.monotonic() - began)
+        return (server.polls - polls) / (time.monotonic() - began)
 
 
 def workers(options):
-    count = options["accounts"] or 300
-    one, four = (polls_per_second(workers, count) for workers in (1, 4))
+    count = options["accounts"] or 240
     print(f"{count:,} accounts, scripted server with {DELAY * 1000:g} ms of delay, {SLOTS} slots")
-    for title, slow, fast in zip(("With a login", "On kept connections"), one, four, strict=True):
+    for title, rate in {"First": first_polls_per_second, "Later": later_polls_per_second}.items():
+        one, four = rate(1, count), rate(4, count)
         print(
-            f"  {title}: 1 worker {slow:.1f} accounts/s, 4 workers {fast:.1f}: "
-            f"{fast / slow:.2f}x (target 3.5x)",
+            f"  {title} polls: 1 worker {one:.1f} accounts/s, 4 workers {four:.1f}: "
+            f"{four / one:.2f}x (target 3.5x)",
             flush=True,
         )
 

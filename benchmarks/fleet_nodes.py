@@ -64,9 +64,6 @@ class Fleet(contextlib.ExitStack):
         except redis.ConnectionError:
             return []
 
-    def count_keys(self, prefix):
-        return len(self.redis.keys(f"{prefix}*"))
-
 
 class Punctuality:
     """Collects, from samples of `Fleet.times`, how long after its due time each poll ended."""

@@ -24,7 +24,7 @@ def poll(task: Any, source: str) -> int:
         try:
             return poll_source(node, source, queue, passed=came_by.startswith(HOME_QUEUE))
         except BelongsElsewhere as elsewhere:
-            pass_home(task.app, source, elsewhere.home)
+            pass_home(task.app, [(source, elsewhere.home)])
             return 0
 
     return run_turn(node, source, node.sources, turn)

@@ -2,12 +2,14 @@
 
 import logging
 import time
+from functools import partial
 from typing import Any
 
 from celery.beat import Scheduler
 
 from postbell.broker import QUEUES, queue_length
 from postbell.engine.current import node_of
+from postbell.engine.homes import pass_home
 from postbell.store import groups, history, jobs
 
 TICK_SECONDS = 0.2
@@ -31,7 +33,7 @@ class DueScheduler(Scheduler):
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
         try:
-            woken, next_due = jobs.wake_due(self._node.store)
+            woken, next_due = jobs.wake_due(self._node.store, partial(pass_home, self.app))
             more_groups = groups.release_due_groups(self._node.store)
             if time.monotonic() >= self._next_upkeep:
                 self._keep_up()

@@ -1,10 +1,11 @@
 """A source's home is the worker that polled it last, and keeps its connection.
 
-Any worker may get the wake-up. It passes it on to the home's own queue, which saves a login.
+Beat, or any other worker that gets the wake-up, passes it to the home's own queue.
 """
 
 import logging
 import time
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 from kombu import Queue
@@ -24,10 +25,15 @@ def home_queue(home: str) -> Queue:
     return Queue(HOME_QUEUE + home, routing_key=HOME_QUEUE + home, expires=60)
 
 
-def pass_home(app: Any, source: str, home: str) -> None:
-    queue = Queue(HOME_QUEUE + home, no_declare=True)
+def pass_home(app: Any, wakeups: Sequence[tuple[str, str]]) -> None:
+    """Each wake-up is a source and its home."""
     try:
-        app.send_task(POLL_TASK, [source], queue=queue, ignore_result=True)
+        with app.producer_or_acquire() as producer, producer.batch():
+            for source, home in wakeups:
+                queue = Queue(HOME_QUEUE + home, no_declare=True)
+                app.send_task(
+                    POLL_TASK, [source], queue=queue, producer=producer, ignore_result=True
+                )
     except Exception as error:  # Each transport has errors of its own. Beat wakes it again.
         log.debug("broker.unavailable %s", type(error).__name__)
 

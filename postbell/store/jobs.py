@@ -2,7 +2,7 @@
 
 import math
 import secrets
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal
 
 import msgspec
@@ -150,9 +150,16 @@ def set_paused(store: Store, kind: Kind, name: str, *, paused: bool) -> None:
     store.run("pause_job", kind=kind, name=name, paused=paused)
 
 
-def wake_due(store: Store) -> tuple[int, float]:
-    """Wake the jobs that are due. Returns how many, and the seconds until the next one is."""
-    result = store.run("wake_due", most=1000)
+def wake_due(
+    store: Store, pass_home: Callable[[Sequence[tuple[str, str]]], None] | None = None
+) -> tuple[int, float]:
+    """Wake the jobs that are due. Returns how many, and the seconds until the next one is.
+
+    `pass_home` gets pairs of a source and the worker to whose own queue its wake-up should go.
+    """
+    result = store.run("wake_due", most=1000, passes_home=pass_home is not None)
+    if pass_home and result["passed"]:
+        pass_home(result["passed"])
     return result["woken"], max(result.get("next_ms", math.inf), 0) / 1000
 
 

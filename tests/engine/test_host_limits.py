@@ -133,6 +133,12 @@ def test_listeners_and_failing_accounts_leave_room_for_polls(host):
     assert host.poll("c", limits)
 
 
+def test_listeners_leave_logins_for_polls(host):
+    limits = HostLimits("mail", logins=8)
+    assert sum(host.listen(number, limits) for number in range(8)) == 6
+    assert [host.poll(name, limits) for name in "abc"] == [True, True, False]
+
+
 def test_a_kept_connection_gives_way_to_a_poll(rig, host, server):
     host.use_imap(server, host_connections=2)
     for name in "abab":

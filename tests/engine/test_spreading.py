@@ -92,6 +92,14 @@ class TestHomes:
             poll_source(first, "in", "poll", passed=True)
         assert self.polls(workers) == [2, 0]
 
+    def test_beat_sends_it_there_and_then_to_all_if_it_is_lost(self, rig, workers):
+        passed = []
+        for _ in range(2):
+            rig.redis.zadd(keys.DUE + "source", {"in": 0})
+            assert rig.wakeups == []
+            jobs.wake_due(rig.store, passed.extend)
+        assert (passed, rig.wakeups) == ([["in", workers[0].leases.home]], [["poll", "in"]])
+
     def test_a_free_worker_takes_over_and_the_old_one_is_told(self, rig, workers):
         first, second = workers
         self.pass_on(rig, second, "in", seconds_ago=2)
@@ -110,6 +118,6 @@ class TestHomes:
 
     def test_nobody_waits_for_a_dead_worker(self, rig, workers):
         first, second = workers
-        rig.redis.delete(f"{keys.LEASE}home:{first.leases.home}")
+        rig.redis.zadd(f"{keys.LEASE}homes", {first.leases.home: 0})
         poll_source(second, "in", "poll")
         assert self.polls(workers) == [1, 1]

@@ -35,7 +35,7 @@ def start_workers(postbell, outside_redis, count, slots):
         postbell.start("worker", "--queue=poll", f"--concurrency={slots}") for _ in range(count)
     ]
     with redis.from_url(outside_redis.url) as client:
-        wait_until(lambda: len(client.keys(f"{keys.LEASE}home:*")) == count)
+        wait_until(lambda: client.zcard(f"{keys.LEASE}homes") == count)
     return workers
 
 

@@ -12,12 +12,10 @@ local home = call('HGET', key, 'home')
 local passed_at = home and tonumber(call('ZSCORE', passed_to(home), name))
 if args.passed and not (passed_at and home == args.home) then return end
 
--- A poll waits a second for its home. After that, any worker that keeps up with its own may have it.
 local function belongs_elsewhere()
   if args.queue ~= 'poll' or not args.home or not home or home == args.home then return false end
-  if call('EXISTS', lease_key('home', home)) == 0 then return false end
-  if not passed_at or now - passed_at < 1000 then return true end
-  return call('ZCOUNT', passed_to(args.home), '-inf', now - 250) > 0
+  if not is_alive(home) then return false end
+  return now - (passed_at or now) < HOME_WAIT_MS or has_old_wakeups(passed_to(args.home))
 end
 
 if is_push then
@@ -33,17 +31,15 @@ end
 if args.queue == 'poll' and call('HGET', key, 'slow') then return send_wakeup(kind, name) end
 
 if belongs_elsewhere() then
-  call('ZADD', passed_to(home), passed_at or now, name)
-  call('PEXPIRE', passed_to(home), 60000)
-  make_due(kind, name, now + math.min(math.max(now - (passed_at or now), 1000), 5000))
+  await_home(name, home, passed_at)
   return {pass_to = not passed_at and home or nil}
 end
 if args.home and args.home ~= home then
   call('HSET', key, 'home', args.home)
-  call('SREM', K.WAITING .. 'moved:' .. args.home, name)
+  call('SREM', moved_from(args.home), name)
   if home then
-    call('SADD', K.WAITING .. 'moved:' .. home, name)
-    call('PEXPIRE', K.WAITING .. 'moved:' .. home, 60000)
+    call('SADD', moved_from(home), name)
+    call('PEXPIRE', moved_from(home), 60000)
   end
 end
 

@@ -6,8 +6,9 @@ local slot, name = args.slot, args.source
 local limits, host = slot.limits, slot.limits.host
 local room, taken, soon = host_room(limits), false, false
 if slot.use == 'listen' then
-  taken = room.listen > 0 and room.poll > room.waiting
-  soon = not taken and room.listen > 0 and room.waiting == 0 and room.logins > 0
+  local within_share = room.listen > 0 and room.logins > (limits.logins or 0) / 4
+  taken = within_share and room.poll > room.waiting
+  soon = within_share and not taken and room.waiting == 0
   if soon then call('SET', host_key(host, 'listener-waits'), 1, 'PX', 2000) end
 else
   local job, line = K.SOURCE .. name, host_key(host, 'line:' .. slot.use)

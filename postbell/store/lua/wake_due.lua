@@ -1,5 +1,6 @@
 -- Send a wake-up to each job that is due. Several callers never get the same job.
--- Args: most (per kind).  Result: `woken`, and `next_ms` until the next is due, if any is.
+-- Args: most (per kind), passes_home (the caller can send to a worker's own queue).
+-- Result: `woken`; `next_ms` until the next is due, if any is; `passed`, [source, home] pairs to send.
 
 -- Logins age and the slots of the dead run out, with nobody there to wake the next in line.
 for _, text in ipairs(call('HVALS', crowded_hosts())) do
@@ -8,6 +9,24 @@ for _, text in ipairs(call('HVALS', crowded_hosts())) do
   wake_admitted(host, host_room(limits))
   local lines = {host_key(host, 'line:poll'), host_key(host, 'line:slow'), host_key(host, 'listener-waits')}
   if call('EXISTS', unpack(lines)) == 0 then call('HDEL', crowded_hosts(), host) end
+end
+
+local homes = args.passes_home and call('ZRANGE', HOMES, now + 1, '+inf', 'BYSCORE') or {}
+local passed, any_is_free = {}, false
+for _, home in ipairs(#homes > 1 and homes or {}) do
+  any_is_free = any_is_free or not has_old_wakeups(passed_to(home))
+end
+
+-- Saves the task that would only pass the wake-up on. False if it should go to the shared queue.
+local function leave_to_home(name)
+  local home, slow = unpack(call('HMGET', K.SOURCE .. name, 'home', 'slow'))
+  if not home or slow or not is_alive(home) or not may_start('source', name) then return false end
+  if call('ZSCORE', K.WAITING .. 'poll', name) then return false end
+  local passed_at = tonumber(call('ZSCORE', passed_to(home), name))
+  if passed_at and (any_is_free or now - passed_at > 10 * HOME_WAIT_MS) then return false end
+  await_home(name, home, passed_at)
+  if not passed_at then append(passed, {name, home}) end
+  return true
 end
 
 local woken, next_due = 0, math.huge
@@ -20,10 +39,10 @@ for _, kind in ipairs({'sink', 'source'}) do
       call('ZADD', K.DUE .. kind, now + lease_left + 1, name)
     else
       call('ZREM', K.DUE .. kind, name)
-      wake(kind, name)
+      if kind == 'sink' or #homes < 2 or not leave_to_home(name) then wake(kind, name) end
     end
   end
   local due = tonumber(call('ZRANGE', K.DUE .. kind, 0, 0, 'WITHSCORES')[2])
   next_due = math.min(next_due, due or math.huge)
 end
-return {woken = woken, next_ms = next_due < math.huge and next_due - now or nil}
+return {woken = woken, passed = passed, next_ms = next_due < math.huge and next_due - now or nil}

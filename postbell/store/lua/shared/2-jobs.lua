@@ -16,20 +16,17 @@ local function extend(lease)
   call('ZADD', K.DUE .. lease.kind, now + args.lease_ms, lease.name)
 end
 
--- A free worker takes a wake-up within milliseconds, so only an older one shows a lack of slots.
+-- Whether another job waits for the slot of the turn that holds `args.lease`.
 local function others_wait(queue)
-  return call('ZCOUNT', K.WAITING .. queue, '-inf', now - 250) > 0
+  local home = queue == 'poll' and args.lease and call('HGET', K.SOURCE .. args.lease.name, 'home')
+  if home and has_old_wakeups(passed_to(home)) then return true end
+  return has_old_wakeups(K.WAITING .. queue)
 end
 
 local function stop_waiting(kind, name)
   for _, queue in ipairs(kind == 'sink' and {'deliver'} or {'poll', 'slow'}) do
     call('ZREM', K.WAITING .. queue, name)
   end
-end
-
--- The polls that were passed to a worker and have not begun: a zset of source -> when.
-local function passed_to(home)
-  return K.WAITING .. 'home:' .. home
 end
 
 local function unschedule(kind, name)
