@@ -8,7 +8,7 @@ from postbell.sources.imap import pace
 from tests.imap.rig import mails, numbered
 
 BODIES = r"PEEK\[\]"
-ALL = numbered(1, 500)
+ALL = numbered(1, 650)
 
 
 @pytest.fixture(autouse=True)
@@ -27,14 +27,14 @@ def fetch_sizes(server):
 
 def test_pages_grow_but_no_fetch_exceeds_batch_size(server, rig):
     assert rig.poll() == ALL
-    assert page_sizes(rig) == [50, 300, 150]
-    assert fetch_sizes(server) == [50] * 10
+    assert page_sizes(rig) == [50, 450, 150]
+    assert fetch_sizes(server) == [50] * 13
 
 
 def test_a_small_batch_size_means_one_fetch_at_a_time(rig):
     rig.settings["batch_size"] = 20
     assert rig.poll() == ALL
-    assert set(page_sizes(rig)) == {20}
+    assert max(page_sizes(rig)) == 20
 
 
 def test_a_slow_server_gets_one_fetch_at_a_time(rig, monkeypatch):
@@ -43,18 +43,34 @@ def test_a_slow_server_gets_one_fetch_at_a_time(rig, monkeypatch):
     assert set(page_sizes(rig)) == {50}
 
 
+def test_a_small_daily_limit_means_one_fetch_at_a_time(rig):
+    rig.settings["daily_download_limit"] = "50 MB"
+    assert rig.poll() == ALL
+    assert set(page_sizes(rig)) == {50}
+
+
+@pytest.mark.parametrize(("distant_seconds", "most"), [(3600, 4 * 2**20), (0, 12 * 2**20)])
+def test_only_a_distant_server_is_asked_for_more_bytes(
+    server, rig, monkeypatch, distant_seconds, most
+):
+    monkeypatch.setattr(pace, "_DISTANT_SECONDS", distant_seconds)
+    server.inbox.sizes = dict.fromkeys(server.inbox.uids, 40_000)
+    assert rig.poll() == ALL
+    assert max(page_sizes(rig)) == most // 40_000
+
+
 def test_answers_may_come_in_any_order(server, rig):
     held = []
     server.on(BODIES, lambda ex: held.append(ex.answer().replace(b"TAG", ex.tag)), uid=51)
-    server.on(BODIES, lambda ex: ex.send(ex.answer() + held.pop()), uid=301)
+    server.on(BODIES, lambda ex: ex.send(ex.answer() + held.pop()), uid=451)
     assert rig.poll() == ALL
-    assert fetch_sizes(server) == [50] * 10
+    assert fetch_sizes(server) == [50] * 13
 
 
 def test_a_refusal_among_them_costs_only_its_own_mails(server, rig):
     server.on(BODIES, b"TAG NO Not now\r\n", uid=120, times=1)
     assert rig.poll() == ALL
-    assert sorted(server.downloads) == list(range(1, 501))
+    assert sorted(server.downloads) == list(range(1, 651))
     assert server.count("^(LOGIN|AUTHENTICATE)") == 1
 
 
@@ -66,7 +82,7 @@ def test_a_bad_mail_among_them_is_the_only_one_to_fail(server, rig):
 
 def test_a_server_that_ignores_one_is_not_tried_again_at_the_next_poll(server, rig):
     rig.settings["timeout"] = 2
-    server.on(BODIES, b"", uid=340, times=1)
+    server.on(BODIES, b"", uid=490, times=1)
     rig.poll(pages=2)
     rig.pages.clear()
     rig.poll()
@@ -76,5 +92,5 @@ def test_a_server_that_ignores_one_is_not_tried_again_at_the_next_poll(server, r
 
 def test_throttling_is_noticed_in_any_of_them(server, rig):
     server.on(BODIES, lambda ex: ex.send(ex.answer()[:-2] + b" [THROTTLED]\r\n"), uid=120)
-    assert rig.poll() == ALL[:350]
+    assert rig.poll() == ALL[:500]
     assert rig.pages[-1].wait

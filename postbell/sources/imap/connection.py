@@ -11,6 +11,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import suppress
 from itertools import count
+from time import monotonic
 from typing import Any
 
 from imapclient import IMAPClient
@@ -58,6 +59,8 @@ class Connection:
         """The text of the tagged replies to the last commands sent."""
         self.slot: Slot | None = None
         """Held for it while it is in the cache, if its host has limits."""
+        self.round_trip = float("inf")
+        """The seconds that the quickest command took."""
         self._secrets = secrets
         self._reader = transport.reader()
         self._numbers = count(1)
@@ -88,7 +91,7 @@ class Connection:
     def send(self, *commands: bytes) -> None:
         """The server may answer several commands in any order, and mix their replies."""
         lines = {b"p%d " % next(self._numbers): command + b"\r\n" for command in commands}
-        self._awaited_tags = tuple(lines)
+        self._awaited_tags, self._sent_at = tuple(lines), monotonic()
         self.transport.send(b"".join(tag + line for tag, line in lines.items()))
 
     def replies(self, literal_bytes: int = SMALL_LITERALS) -> Iterator[Reply]:
@@ -108,6 +111,7 @@ class Connection:
                 yield self._with_literals(line)
             elif line and self._literal_room < literal_bytes:
                 raise Garbled("The server sent a mail of another length than it announced.")
+        self.round_trip = min(self.round_trip, monotonic() - self._sent_at)
         self.completion = " ".join(completions)
         if refusals := [said for said in completions if not said.upper().startswith("OK")]:
             raise_if_account_limited(self.transport.host, " ".join(dict.fromkeys(refusals)))
@@ -156,7 +160,8 @@ class Connection:
         return line.rstrip()
 
     def _with_literals(self, line: bytes) -> Reply:
-        first, texts, literals = line, [], list[bytes]()
+        first, texts = line, []
+        literals: list[bytes] = []
         while line.endswith(b"}") and (marker := _LITERAL.search(line, max(len(line) - 24, 0))):
             size = int(marker[1])
             self._literal_room -= size

@@ -18,11 +18,10 @@ from postbell.sources.imap.errors import (
     Refused,
     TimedOut,
 )
-from postbell.sources.imap.pace import Pace
+from postbell.sources.imap.pace import FETCH_BYTES, Pace
 from postbell.sources.imap.replies import Fetched, FetchResult
 from postbell.sources.imap.session import Session
 
-BATCH_BYTES = 4 * 2**20
 _PART = 2 * 2**20
 _SMALL_PART = 128 * 2**10
 _MOST_PARTS = 10_000
@@ -82,25 +81,26 @@ class Downloader:
         self._last_good: int | None = None
 
     def batches(
-        self, uids: Sequence[int], pace: Pace, most_bytes: int, go_on: Callable[[], bool]
+        self, uids: Sequence[int], pace: Pace, go_on: Callable[[], bool]
     ) -> Iterator[list[Outcome]]:
         """Yield an outcome for each UID, in order, for as long as `go_on` allows another batch.
 
         That batch is asked for before the yield, so the server works while the caller does.
         """
-        batch, started = self._start(uids, pace, most_bytes), monotonic()
+        most_alone = self._session.mails_per_fetch
+        batch, started = self._start(uids, pace), monotonic()
         while batch:
             mails = {}
             if not self._is_large(batch[0]):
                 mails = self._finish(batch)
                 missing = [place for place, uid in enumerate(batch) if uid not in mails]
                 pace.note(len(batch), len(missing), monotonic() - started)
-                if len(missing) > pace.mails_per_fetch:  # Too many to fetch one by one.
-                    del batch[missing[pace.mails_per_fetch] :]
+                if len(missing) > most_alone:
+                    del batch[missing[most_alone] :]
             outcomes: list[Outcome] = []
             held = 0
             for uid in batch:
-                if held > BATCH_BYTES or (outcomes and isinstance(outcomes[-1], Failure)):
+                if held > FETCH_BYTES or (outcomes and isinstance(outcomes[-1], Failure)):
                     yield outcomes
                     outcomes, held = [], 0
                 outcome = mails.get(uid) or self.alone(uid)
@@ -109,7 +109,7 @@ class Downloader:
                     self._last_good = uid
                     held += 0 if uid in mails else len(outcome.raw)
             uids = uids[len(batch) :] if go_on() else ()
-            batch, started = self._start(uids, pace, most_bytes), monotonic()
+            batch, started = self._start(uids, pace), monotonic()
             yield outcomes
 
     def alone(self, uid: int) -> Outcome:
@@ -146,13 +146,13 @@ class Downloader:
         return _ASSUMED_SIZE if listed is None or listed.size is None else listed.size
 
     def _is_large(self, uid: int) -> bool:
-        return self._size(uid) > min(BATCH_BYTES, self._max_size)
+        return self._size(uid) > min(FETCH_BYTES, self._max_size)
 
-    def _start(self, uids: Sequence[int], pace: Pace, most_bytes: int) -> list[int]:
+    def _start(self, uids: Sequence[int], pace: Pace) -> list[int]:
         """Ask for the first of these mails, and return which. A large one is left for `alone`."""
         batch: list[int] = []
-        room = min(most_bytes, BATCH_BYTES)
-        for uid in uids[: pace.fetches * pace.mails_per_fetch]:
+        room = pace.most_bytes
+        for uid in uids[: pace.most_mails]:
             room -= self._size(uid)
             if batch and (room < 0 or self._is_large(uid)):
                 break
@@ -167,7 +167,7 @@ class Downloader:
         """The mails of the batch that are beyond doubt."""
         result, failed = FetchResult(), False
         try:
-            self._session.finish_fetch(result, BATCH_BYTES)
+            self._session.finish_fetch(result, max(FETCH_BYTES, sum(map(self._size, batch))))
         except Garbled:
             return {}
         except CommandFailed:

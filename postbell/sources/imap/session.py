@@ -103,6 +103,10 @@ class Session:
         return self._connection.capabilities if self._connection else ()
 
     @property
+    def round_trip(self) -> float:
+        return self._connection.round_trip if self._connection else 0
+
+    @property
     def window(self) -> int:
         """The most messages that one command should cover."""
         return self.within_limit(_WINDOW)

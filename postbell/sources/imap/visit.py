@@ -57,7 +57,7 @@ class Visit:
             self.cursor = self._begin_scan(known.generation + 1)
         self.cursor.uid_next, self.cursor.exists = self._status.uid_next, self._status.exists
         cursor.mailboxes[mailbox.name] = self.cursor
-        self._pace = Pace(self.cursor, session.mails_per_fetch)
+        self._pace = Pace(session, self.cursor, poll.page_bytes)
         self.recorder = Recorder(
             self._settings, account, mailbox.name, self.cursor, poll.snapshots, cursor.first_poll
         )
@@ -218,8 +218,7 @@ class Visit:
 
     def _next_window(self, low: int, high: int) -> tuple[list[int], int]:
         """The next UIDs of a range, and the UID up to which that list is complete."""
-        # A quick server gets longer lists, since no mail flows while one is made.
-        window = self._session.within_limit(self._session.window * max(self._pace.fetches // 2, 1))
+        window = self._pace.window
         end = min(low + window * self._spread(self.cursor) - 1, high)
         while True:
             try:
@@ -264,6 +263,6 @@ class Visit:
         def go_on() -> bool:
             return not self._poll.last_page and monotonic() < until and self._may_fetch(is_backlog)
 
-        for outcomes in downloader.batches(wanted, self._pace, self._poll.page_bytes, go_on):
+        for outcomes in downloader.batches(wanted, self._pace, go_on):
             last = outcomes[-1].uid
             yield recorder.record(outcomes, listed), uids[-1] if last == wanted[-1] else last
