@@ -42,7 +42,8 @@ class Lineup:
     def take(self, most: int, is_alone: Callable[[Ref], bool]) -> list[tuple[Ref, Delivery]]:
         """The next batch. A ref that `is_alone` shares it with no other."""
         batch: list[tuple[Ref, Delivery]] = []
-        size, lane = 0, deque[Ref]()
+        lane: deque[Ref] = deque()
+        size = 0
         while (lane or self._free) and len(batch) < most and size < MAX_BATCH_BYTES:
             ref = (lane or self._free[0])[0]
             if most > 1 and is_alone(ref):

@@ -12,7 +12,9 @@ _NOT_BASE64 = bytes(byte for byte in range(256) if not re.match(rb"[A-Za-z0-9+/=
 _CLEAN_ENDING = re.compile(rb"[A-Za-z0-9+/\r\n]*+[=\s]*+")
 _BASE64_RUN = re.compile(rb"[^=]{2,}")
 # Mailing lists append their footer to an encoded body.
-_FOOTER = re.compile(rb"(?:=\r?\n|\n\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|\n-- ?\r?$", re.M)
+_FOOTER = re.compile(
+    rb"\n(?:(?:(?<==\n)|(?<==\r\n)|\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|-- ?\r?$)", re.M
+)
 _PROSE = re.compile(rb"\s*+(?![A-Za-z0-9+/]{20})[^\n]{0,200}?(?:\w [^\n]{0,40}?\w \w|<[a-zA-Z!])")
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
 _DOUBLED_SIGN = re.compile(rb"==")  # Twice as fast as `in`.
