@@ -161,15 +161,9 @@ def takeover(options):
         accounts = healthy_accounts(server, options["accounts"] or 500)
         names = names_of(accounts)
         with Fleet(accounts, freq, outside_redis=True) as fleet:
-            doomed, _ = fleet.start("run")
-            fleet.start("run")
+            nodes = itertools.cycle([fleet.start("run")[0] for _ in range(2)])
             wait_until(lambda: server.polls >= 3 * len(names), 120)
-            # Frozen first, so that it is certain to die with polls in its hands.
-            while not (held := freeze_mid_poll(fleet, doomed)):
-                os.killpg(doomed, signal.SIGCONT)
-                time.sleep(1)
-            os.killpg(doomed, signal.SIGKILL)
-            killed, count = held
+            killed, count = wait_until(lambda: kill_mid_poll(fleet, next(nodes)), interval=2)
             wait_until(lambda: min(fleet.ends(names)) > killed, 120, interval=0.25)
             seconds = time.time() - killed
     print(
@@ -179,8 +173,8 @@ def takeover(options):
     )
 
 
-def freeze_mid_poll(fleet, group):
-    """Returns when the node was frozen and how many leases it holds, if it holds any."""
+def kill_mid_poll(fleet, group):
+    """Freeze a node, and kill it if it holds leases. Then returns when it froze, and how many."""
 
     def tokens():
         leases = fleet.redis.keys(f"{keys.LEASE}source:*")
@@ -190,6 +184,7 @@ def freeze_mid_poll(fleet, group):
     frozen, before = time.time(), tokens()
     time.sleep(1)  # The other node's polls end meanwhile.
     held = len(before & tokens())
+    os.killpg(group, signal.SIGKILL if held else signal.SIGCONT)
     return held and (frozen, held)
 
 
@@ -203,6 +198,7 @@ PARTS = {part.__name__: part for part in (scripted, dovecot, hanging, workers, t
 @click.option("--rounds", type=click.IntRange(3), default=3, help="The first two are not counted.")
 def main(parts, **options):
     allow_many_open_files()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no node is left behind.
     print(f"{os.cpu_count()} cores, TLS on loopback, empty mailboxes, `idle: false`")
     for name in parts or PARTS:
         PARTS[name](options)

@@ -24,12 +24,11 @@ class Fleet(contextlib.ExitStack):
         super().__init__()
         # /tmp may be held in memory, where Redis's syncs would cost nothing.
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
-        config = {
-            "sinks": {"out": {"type": "file", "path": "events.jsonl"}},
-            "server": {"port": free_port()},
-        }
+        config = {"sinks": {"out": {"type": "file", "path": "events.jsonl"}}}
         if outside_redis:
             config["redis"] = self.enter_context(RedisServer(self._folder / "redis")).url
+        else:
+            config["server"] = {"port": free_port()}
         file = self._folder / "config.yaml"
         file.write_text(yaml.safe_dump(config))
         self.redis = self.enter_context(redis.from_url(redis_url(load_node_config(file))))
