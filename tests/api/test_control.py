@@ -41,6 +41,13 @@ def test_a_browsers_password_opens_only_the_docs(serve):
     assert [api.code(*it.split(), headers=password) for it in requests] == [307, 200, 401, 401]
 
 
+def test_only_an_import_may_be_as_large_as_32_mb(serve):
+    api = serve({})
+    assert api.code("POST", "/sources/import", b"\n" * 2_000_000) != 413
+    assert api.code("POST", "/sources/import", headers={"Content-Length": "32000001"}) == 413
+    assert api.code("POST", "/sources", headers={"Content-Length": "1000001"}) == 413
+
+
 def test_bad_requests_are_refused_with_4xx(serve):
     api = serve({"http_pull": {}, "sse": {}})
     replay = "POST /sinks/http_pull/replay"

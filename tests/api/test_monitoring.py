@@ -162,3 +162,14 @@ def test_it_is_not_ready_while_redis_hangs_or_is_gone(serve, redis_server):
     redis_server.teardown()
     wait_for_verdict(api, 503, "unavailable")
     assert api.code("GET", "/metrics") == 503
+
+
+def test_only_a_browser_gets_the_page_and_it_may_load_nothing(serve):
+    api = serve({"app": HOOK})
+    assert api.get("/") == {"status": "ok"}
+    browser = {"token": None, "headers": {"Accept": "text/html,*/*"}}
+    assert api.code("GET", "/overview", **browser) == 401
+    with api.open("GET", "/", **browser) as response:
+        policy = response.headers["Content-Security-Policy"]
+    assert {"default-src 'none'", "frame-ancestors 'none'"} <= set(policy.split("; "))
+    assert "unsafe" not in policy
