@@ -180,7 +180,7 @@ class _Imaplib(imaplib.IMAP4):
     """imaplib, with its documented I/O methods pointed at our transport."""
 
     # With a random prefix for its tags it compiles a pattern, at a tenth of a login's CPU.
-    tagpre = property(lambda _self: b"PBL", lambda _self, _random: None)  # type: ignore[assignment]
+    tagpre = property(lambda _self: b"PBL", lambda _self, _random: None)
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
