@@ -148,7 +148,7 @@ def test_an_outside_redis_needs_one_secret_key(postbell, microsoft, server, redi
     source = account(microsoft, **take_xoauth2(server, microsoft))
     postbell.configure(redis=redis_server.url, sources={"mail": source})
     for command in (["check"], ["run"], ["auth", "microsoft"]):
-        assert "secret_key: tokens are" in postbell.call(*command, exit_code=1)
+        assert "secret_key: credentials are" in postbell.call(*command, exit_code=1)
     microsoft.person = ADA
     postbell.configure(secret_key=SECRET_KEY)
     sign_in(postbell, microsoft, "microsoft")

@@ -131,7 +131,7 @@ def test_a_second_run_on_one_data_dir_is_refused_and_a_worker_may_join(postbell)
     wait_until(lambda: "mock.random_number" in worker.logs())
     assert worker.stop() == 0
     postbell.configure(sources={"added": {"type": "mock"}})
-    assert "restart it" in postbell.call("poll", "added", "--wait", exit_code=1)
+    assert "postbell reload" in postbell.call("poll", "added", "--wait", exit_code=1)
 
 
 @pytest.mark.parametrize("name", ["long" * 30, "50% #1 ?é 'x\""])
