@@ -16,7 +16,9 @@ from typing import Any
 from celery import bootsteps
 from celery.concurrency.thread import TaskPool
 
-SILENCE_SECONDS = 0.25
+from postbell.engine.patience import patience
+
+LOOK_SECONDS = 0.125
 SPARE_THREADS_PER_SLOT = 64
 
 
@@ -30,16 +32,18 @@ class LendingPool(TaskPool):
             self._most_silent = min(self._most_silent, descriptors // 4)
         self.executor = ThreadPoolExecutor(self.slots + self._most_silent)
         self._busy_clocks: set[int] = set()
-        self._cpu_times: dict[int, int] = {}
+        self._still_since: dict[tuple[int, int], float] = {}
 
     def on_apply(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return super().on_apply(partial(self._run, target), *args, **kwargs)
 
     def count_silent(self) -> int:
-        """The tasks that have used no CPU at all since the last call."""
-        before = self._cpu_times
-        self._cpu_times = {it: time.clock_gettime_ns(it) for it in self._busy_clocks.copy()}
-        return min(len(before.items() & self._cpu_times.items()), self._most_silent)
+        """The tasks whose thread's CPU clock has stood still for longer than is usual."""
+        now = time.monotonic()
+        readings = [(clock, time.clock_gettime_ns(clock)) for clock in self._busy_clocks.copy()]
+        self._still_since = {it: self._still_since.get(it, now) for it in readings}
+        long_ago = now - patience.seconds
+        return min(sum(it <= long_ago for it in self._still_since.values()), self._most_silent)
 
     def _run(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if sys.platform != "linux":  # Elsewhere, one thread cannot read another's clock.
@@ -59,7 +63,7 @@ class LendSlots(bootsteps.StartStopStep):
     _timer: Any = None
 
     def start(self, parent: Any) -> None:
-        self._timer = parent.timer.call_repeatedly(SILENCE_SECONDS, self._adjust, (parent,))
+        self._timer = parent.timer.call_repeatedly(LOOK_SECONDS, self._adjust, (parent,))
 
     def stop(self, parent: Any) -> None:
         if self._timer:

@@ -9,6 +9,7 @@ import msgspec
 import redis
 
 from postbell.engine.node import Node
+from postbell.engine.patience import patience
 from postbell.engine.write_behind import WriteBehind
 from postbell.errors import CredentialsRejected, NotYet, PostbellError, Unavailable
 from postbell.events import Event
@@ -170,6 +171,7 @@ class PollTurn:
         if self.job["state"] != "ok":
             log.info("source.ok %s", self.lease.name)
         fields = dict(self._healthy())
+        patience.note_answer(self.first_page_seconds or elapsed)
         if (self.first_page_seconds or elapsed) < QUICK_LOGIN_SECONDS:
             fields["slow"] = None
         more_receipts = self.receipts_done and len(self.poll.receipts) == MOST_RECEIPTS
