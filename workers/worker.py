@@ -48,6 +48,8 @@ class _Worker(Worker):
 
 
 def run_worker(queue: str, concurrency: int | None) -> None:
+    # Celery warns against root because of pickled messages, which this app refuses.
+    warnings.simplefilter("ignore", SecurityWarning)
     queues = [QUEUES[queue]]
     if queue != "deliver":
         app.steps["consumer"].add(LendSlots)
@@ -69,7 +71,5 @@ def run_worker(queue: str, concurrency: int | None) -> None:
         without_gossip=True,
     )
     worker.grace = GRACE_SECONDS[queue]
-    # Celery warns against root because of pickled messages, which this app refuses.
-    warnings.simplefilter("ignore", SecurityWarning)
     warnings.simplefilter("ignore", CPendingDeprecationWarning)  # Making a worker turns it on.
     worker.start()
