@@ -62,7 +62,8 @@ def test_every_event_has_inboxclaws_id_and_data(jira, rig, issue):
         (f"jira-OPS-1-reassigned-{at(5)}", "assignee Ada Example → Bob Example"),
         (f"jira-OPS-1-unassigned-{at(5)}", "no longer watched"),
     ]
-    assert {it.event_type: set(it.data) for it in rig.events} == JiraSource.event_types
+    declared = {kind: keys for kind, keys in JiraSource.event_types.items() if "error" not in kind}
+    assert {it.event_type: set(it.data) for it in rig.events} == declared
     assert [it.occurred_at.second for it in rig.events] == [1, 2, 2, 3, 4, 5, 5]
     assert {(it.entity_id, it.data["summary"]) for it in rig.events} == {
         ("OPS-1", "Printer on fire")
@@ -183,7 +184,7 @@ def test_an_edit_while_the_changelog_is_paged_comes_once(jira, rig, issue):
 
     def edit_after_the_issue_is_read(request, right_reply):
         reply = right_reply()
-        if request.path.endswith(issue.id) and issue.values["status"] == "B":
+        if request.path.endswith(issue.key) and issue.values["status"] == "B":
             jira.edit(issue, status="C")
         return reply
 

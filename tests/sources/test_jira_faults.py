@@ -7,8 +7,9 @@ import pytest
 from postbell.errors import CredentialsRejected, Unavailable
 from postbell.sources.base import Poll
 from postbell.sources.jira import api
+from postbell.sources.jira.events import EVENT_TYPES
 from postbell.testing.stand_in import Reply, pass_through
-from tests.servers.jira import JiraCloud, error
+from tests.servers.jira import EMAIL, JiraCloud, error
 from tests.sources.rig import MemorySnapshots, SourceRig
 from tests.sources.test_jira import issue, jira, kinds, rig
 
@@ -94,16 +95,62 @@ def test_a_forbidden_issue_has_left_and_the_login_is_fine(jira, rig, issue):
     assert kinds(rig.poll()) == ["task_unassigned"]
 
 
-def test_a_refused_query_for_one_issue_means_gone_only_if_it_is(jira, rig, issue):
+def test_a_refused_query_for_one_issue_is_settled_by_a_second_listing(jira, rig, issue):
     def refuse(request, right_reply):
-        return error(400, "No such id.") if b"AND id" in request.body else right_reply()
+        if b"AND id" not in request.body:
+            return right_reply()
+        jira.catch_up()
+        return error(400, "No such id.")
 
     jira.intercept = refuse
-    del jira.index[issue.id]
-    with pytest.raises(Unavailable, match="OPS-1 cannot be read"):
-        rig.poll()
-    del jira.issues[issue.id]
-    assert kinds(rig.poll()) == ["task_unassigned"]
+    jira.edit(issue, status="In Progress")
+    del jira.index[issue.id]  # As when an edit moves it to a page that was read already.
+    assert kinds(rig.poll()) == ["task_status_changed"]
+    jira.edit(issue, assignee="bob")
+    assert kinds(rig.poll()) == ["task_reassigned", "task_unassigned"]
+
+
+def test_an_issue_is_read_by_its_key_unless_that_is_out_of_date(jira, rig, issue):
+    assert jira.requests[-1].path.endswith("/issue/OPS-1")
+    jira.create("Heir", assignee="bob").key, issue.key = issue.key, "DEV-7"
+    jira.edit(issue, assignee="bob")
+    assert [it.entity_id for it in rig.poll()] == ["DEV-7", "DEV-7"]
+
+
+def test_an_email_does_not_make_a_site_cloud(jira, rig):
+    rig.settings["email"] = EMAIL
+    rig.source().check()
+    jira.create("Printer")
+    assert kinds(rig.poll()) == ["task_assigned"]
+    jira.requests.clear()
+    rig.poll()
+    assert len(jira.requests) == 2
+    jira.logins.clear()
+    with pytest.raises(CredentialsRejected):
+        rig.source().check()
+
+
+def test_a_user_may_be_known_only_by_address(jira, rig):
+    answer(jira, "/myself", Reply({"emailAddress": EMAIL, "timeZone": None}))
+    jira.create("Printer")
+    assert kinds(rig.poll()) == ["task_assigned"]
+
+
+def test_an_issue_that_stays_unreadable_is_reported_once(jira, rig, issue):
+    def fail():
+        answer(jira, f"/issue/{issue.key}", Reply({}))
+        start = len(rig.events)
+        rig.forget_event_ids()
+        with pytest.raises(Unavailable):
+            rig.poll()
+        return kinds(rig.events[start:])
+
+    for _ in range(2):
+        jira.comment(issue, "Hello")
+        assert [fail(), fail(), fail()] == [[], ["error.unreadable_issue"], []]
+        assert set(rig.events[-1].data) == EVENT_TYPES["jira.error.unreadable_issue"]
+        jira.intercept = pass_through
+        assert kinds(rig.poll()) == ["comment_added"]
 
 
 def nested(depth):
@@ -124,7 +171,7 @@ def nested(depth):
 def test_one_bad_issue_blocks_no_other_and_loses_nothing(jira, rig, issue, reply):
     other = jira.create("Other")
     jira.comment(issue, "Hello")
-    answer(jira, f"/issue/{issue.id}", reply)
+    answer(jira, f"/issue/{issue.key}", reply)
     with pytest.raises(Unavailable, match="Issue OPS-1 cannot be read"):
         rig.poll()
     assert rig.events[-1].entity_id == other.key

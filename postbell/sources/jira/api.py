@@ -11,7 +11,7 @@ import msgspec
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
 from postbell.http.service import Service, paged, segment
 from postbell.http.transport import Response, host_of
-from postbell.sources.jira.issues import Comment, History, Issue, Reading, moment
+from postbell.sources.jira.issues import Comment, History, Issue, Listed, Reading, moment
 from postbell.sources.jira.jql import narrowed_to
 from postbell.sources.jira.settings import JiraSettings
 from postbell.sources.jira.values import DEEPEST, is_too_deep
@@ -20,6 +20,7 @@ MOST_ISSUES = 50_000
 _SEARCH_PAGE = 1000
 _DETAIL_PAGE = 100
 _OUT_OF_SIGHT = (403, 404)
+_USER_NAMES = ("accountId", "key", "name", "emailAddress", "displayName")
 _FAILED_LOGIN = re.compile(r"AUTHENTICATED_FAILED|AUTHENTICATION_DENIED", re.I)
 _LOGIN_PAGE = re.compile(r"log-?[io]n|sign[-_]?in|saml|\bsso\b|auth", re.I)
 
@@ -28,10 +29,8 @@ class QueryRefused(Unavailable):
     """Jira calls the JQL invalid."""
 
 
-class _User(msgspec.Struct, rename="camel"):
-    account_id: str | None = None
-    key: str | None = None
-    name: str | None = None
+class NoSuchPath(Unavailable):
+    """The address is wrong, or the path is the other product's."""
 
 
 class _Field(msgspec.Struct):
@@ -41,6 +40,7 @@ class _Field(msgspec.Struct):
 
 class _Row(msgspec.Struct):
     id: str
+    key: str | None = None
     fields: dict[str, Any] | None = None
 
 
@@ -94,30 +94,31 @@ class _Complaint(msgspec.Struct, rename="camel"):
 class Jira(Service):
     vendor = "Jira"
 
-    def __init__(self, settings: JiraSettings, login_timeout: float | None = None) -> None:
-        version = 3 if settings.is_cloud else 2
+    def __init__(self, settings: JiraSettings, is_cloud: bool, login_timeout: float | None) -> None:
+        version = 3 if is_cloud else 2
         super().__init__(f"{settings.url}/rest/api/{version}", settings, login_timeout)
         self.settings = settings
+        self.is_cloud = is_cloud
 
     def user(self) -> str:
         """Who is logged in. Unlike a search, this never falls back to anonymous access."""
-        user = self.get("/myself", _User)
-        if identity := user.account_id or user.key or user.name:
-            return identity
+        user = self.get("/myself", dict[str, Any])
+        if identity := next(filter(None, map(user.get, _USER_NAMES)), None):
+            return str(identity)
         raise Unavailable("Jira sent a reply that cannot be read: it names no user.")
 
     def field_names(self) -> dict[str, str]:
         return {field.id: field.name or field.id for field in self.get("/field", list[_Field])}
 
-    def listing(self) -> dict[str, str | None]:
-        """When each issue of the query was last updated, by id, as far as the index knows."""
-        found: dict[str, str | None] = {}
+    def listing(self) -> dict[str, Listed]:
+        """The issues of the query, by id."""
+        found: dict[str, Listed] = {}
         for row in self._search(self.settings.jql):
-            found[row.id] = None
+            found[row.id] = Listed(row.key or row.id)
             with suppress(ValueError):  # Then the issue is read, and fails alone if it must.
                 updated = str((row.fields or {}).get("updated"))
                 moment(updated)
-                found[row.id] = updated
+                found[row.id].updated = updated
             if len(found) > MOST_ISSUES:
                 raise Unavailable(f"`jql` finds more than {MOST_ISSUES:,} issues; narrow it.")
         return found
@@ -128,15 +129,19 @@ class Jira(Service):
     def matches(self, issue_id: str) -> bool:
         """Asked of one issue, so that paging cannot hide it, nor on Cloud a lagging index."""
         number = int(issue_id)
-        exact = (
-            {"reconcileIssues": [number]} if self.settings.is_cloud else {"validateQuery": False}
-        )
+        exact = {"reconcileIssues": [number]} if self.is_cloud else {}
         rows = self._search(narrowed_to(number, self.settings.jql), **exact)
         return any(row.id == issue_id for row in rows)
 
-    def reading(self, issue_id: str, known_histories: Set[str]) -> Reading | None:
+    def reading(self, issue_id: str, key: str, known_histories: Set[str]) -> Reading | None:
         """None if the issue is deleted or hidden. This does not go through the index."""
-        path = f"/issue/{segment(issue_id)}"
+        for name in dict.fromkeys([key, issue_id]):  # Unlike the id, a key can go out of date.
+            reading = self._reading(f"/issue/{segment(name)}", known_histories)
+            if reading and reading.issue.id == issue_id:
+                return reading
+        return None
+
+    def _reading(self, path: str, known_histories: Set[str]) -> Reading | None:
         response = self.request("GET", path, {"expand": "changelog"}, allow=_OUT_OF_SIGHT)
         if response.status in _OUT_OF_SIGHT:
             return None
@@ -157,7 +162,7 @@ class Jira(Service):
             place = {"nextPageToken": token} if token else {}
             return self.post("/search/jql", _CloudRows, query | place)
 
-        if self.settings.is_cloud:
+        if self.is_cloud:
             for page in paged(from_token, lambda page: page.next_page_token):
                 yield from page.issues
             return
@@ -172,7 +177,7 @@ class Jira(Service):
     def _histories(
         self, path: str, embedded: _EmbeddedHistories | None, known: Set[str]
     ) -> list[History]:
-        if not self.settings.is_cloud:  # It embeds them all, and has no other way to read them.
+        if not self.is_cloud:  # It embeds them all, and has no other way to read them.
             if embedded is None:
                 raise Unavailable("Jira sent a reply that cannot be read: it has no changelog.")
             return embedded.histories
@@ -198,7 +203,7 @@ class Jira(Service):
 
     def authorization(self, refused: str | None) -> str:
         token = self.settings.api_token.get_secret_value()
-        if not self.settings.is_cloud:
+        if not self.is_cloud:
             return f"Bearer {token}"
         return f"Basic {b64encode(f'{self.settings.email}:{token}'.encode()).decode()}"
 
@@ -217,19 +222,31 @@ class Jira(Service):
             host = host_of(response.headers.get("location", "")) or "another path"
             return Unavailable(f"Jira redirects to {host}. Check `url`.")
         if response.status in (404, 410):
-            return Unavailable(f"{self.describe(response)} Check `url` and `deployment`.")
+            return NoSuchPath(f"{self.describe(response)} Check `url` and `deployment`.")
         return super().failure(response)
 
     def _refusal(self, response: Response) -> str:
         return self.describe(response) if response.status >= 400 else "Jira ignored the login."
 
     def _login_advice(self) -> str:
-        if self.settings.is_cloud:
-            return (
-                "Check `email`, and whether `api_token` has expired. "
-                "If this is not Jira Cloud, set `deployment: data_center`."
-            )
+        if self.is_cloud:
+            return "Check `email`, and whether `api_token` has expired."
         return "Check whether `api_token` has expired. If this is Jira Cloud, set `email`."
+
+
+def log_in(
+    settings: JiraSettings, was_cloud: bool | None = None, timeout: float | None = None
+) -> tuple[Jira, str]:
+    """The site's API and the user. Where the product is not known yet, each is tried."""
+    known = was_cloud if settings.is_cloud is None else settings.is_cloud
+    failures: list[PostbellError] = []
+    for is_cloud in (True, False) if known is None else (known,):
+        jira = Jira(settings, is_cloud, timeout)
+        try:
+            return jira, jira.user()
+        except (CredentialsRejected, NoSuchPath) as error:
+            failures.append(error)
+    raise next((it for it in failures if isinstance(it, CredentialsRejected)), failures[0])
 
 
 def _is_logged_out(response: Response) -> bool:

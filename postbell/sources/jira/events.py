@@ -20,6 +20,7 @@ EVENT_TYPES: EventTypes = {
         "task_updated": "diff changelog full_issue",
         "comment_added": "comment_id author body created",
         "comment_updated": "comment_id author body_before body_after updated",
+        "error.unreadable_issue": "error",
     }.items()
 }
 _OWN_EVENTS = {
@@ -41,6 +42,17 @@ def left(issue: Issue, returns: int, *, by_edit: bool) -> Event:
     data = {field_id: issue.value(field_id) for field_id in shown} | {"last_known_state": issue}
     tail, time = f"unassigned-{_visit(issue, returns)}", issue.updated if by_edit else None
     return _event(issue, "task_unassigned", tail, time, "no longer watched", data)
+
+
+def unreadable(key: str, title: str | None, since: int, error: str) -> Event:
+    return Event(
+        event_id=f"jira-{key}-unreadable-{since}",
+        event_type="jira.error.unreadable_issue",
+        entity_id=key,
+        occurred_at=datetime.fromtimestamp(since, UTC),
+        summary=f"{key} cannot be read. {error}",
+        data={"issue_key": key, "summary": title, "error": error},
+    )
 
 
 def since(tracked: Tracked, reading: Reading, fields: Fields) -> list[Event]:

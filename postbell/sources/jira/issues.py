@@ -62,6 +62,13 @@ class Issue(msgspec.Struct, kw_only=True):
         return plain(self.fields.get(field_id))
 
 
+class Listed(msgspec.Struct):
+    """An issue as the search index has it."""
+
+    key: str
+    updated: str | None = None
+
+
 class Reading(msgspec.Struct):
     """An issue as it is now."""
 
@@ -90,3 +97,10 @@ class Departed(msgspec.Struct):
     updated: str
     returns: int
     left_at: float
+
+
+class Unreadable(msgspec.Struct):
+    """An issue whose last reading failed."""
+
+    since: int
+    is_reported: bool = False

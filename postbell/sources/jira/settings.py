@@ -23,7 +23,7 @@ class JiraSettings(HttpSourceSettings):
         description="An API token (Cloud) or a personal access token (Data Center)."
     )
     deployment: Literal["cloud", "data_center"] | None = setting(
-        None, "Which Jira this is. Absent: `cloud` if there is an `email`, else `data_center`."
+        None, "Which Jira this is. Absent: found out from `url`, `email` and the first login."
     )
     jql: Text = setting(
         "assignee = currentUser() AND resolution = Unresolved ORDER BY updated DESC",
@@ -36,8 +36,14 @@ class JiraSettings(HttpSourceSettings):
     field_discovery_interval: Duration = setting("24h", "Time between readings of field names.")
 
     @property
-    def is_cloud(self) -> bool:
-        return self.deployment == "cloud" if self.deployment else self.email is not None
+    def is_cloud(self) -> bool | None:
+        """None if only the site can tell: an `email` may come from another source's variable."""
+        if self.deployment:
+            return self.deployment == "cloud"
+        host = urlsplit(self.url).hostname or ""
+        if host.endswith(_CLOUD_SITES) or host == _CLOUD_GATEWAY:
+            return True
+        return None if self.email else False
 
     @field_validator("url")
     @classmethod
@@ -51,8 +57,6 @@ class JiraSettings(HttpSourceSettings):
 
     @model_validator(mode="after")
     def _cloud_has_an_email(self) -> Self:
-        host = urlsplit(self.url).hostname or ""
-        is_hosted = host.endswith(_CLOUD_SITES) or host == _CLOUD_GATEWAY
-        if (is_hosted or self.is_cloud) and not self.email:
+        if self.is_cloud and not self.email:
             raise ValueError("Jira Cloud needs `email` (or JIRA_EMAIL) beside `api_token`")
         return self

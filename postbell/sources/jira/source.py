@@ -6,7 +6,8 @@ that are stored, so that a long poll goes on in the next turn without listing ag
 """
 
 import time
-from collections.abc import Generator, Iterator
+from collections.abc import Generator, Iterator, Set
+from functools import cached_property
 
 import msgspec
 
@@ -14,7 +15,7 @@ from postbell.errors import PostbellError, Unavailable
 from postbell.events import Event, encode_json
 from postbell.http.service import in_parallel
 from postbell.sources.base import Page, Poll, Source
-from postbell.sources.jira.api import Jira, QueryRefused
+from postbell.sources.jira.api import QueryRefused, log_in
 from postbell.sources.jira.changes import Fields
 from postbell.sources.jira.events import EVENT_TYPES
 from postbell.sources.jira.issues import Reading, Tracked
@@ -26,12 +27,13 @@ BATCH_SIZE = 25
 _AT_ONCE = 4
 _SECOND_LOOK_SECONDS = 10
 
-Batch = dict[str, bool]
-"""Issues to read, by id, and whether each was in the listing."""
+Batch = dict[str, str | None]
+"""Issues to read, by id, each with its key if it was in the listing."""
 
 
 class Cursor(msgspec.Struct):
     user: str
+    is_cloud: bool
     fields_read_at: float = 0
     batches_left: int = 0
 
@@ -39,6 +41,18 @@ class Cursor(msgspec.Struct):
 class Finding(msgspec.Struct):
     reading: Reading | None
     matches: bool
+
+
+class _Item(msgspec.Struct):
+    """An issue to read."""
+
+    id: str
+    listed_as: str | None
+    old: Tracked | None
+
+    @property
+    def key(self) -> str:
+        return self.listed_as or (self.old.issue.key if self.old else self.id)
 
 
 class JiraSource(Source[JiraSettings]):
@@ -51,26 +65,25 @@ class JiraSource(Source[JiraSettings]):
         return self.settings.url
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
-        yield from _Turn(Jira(self.settings, poll.login_timeout), poll).pages()
+        yield from _Turn(self.settings, poll).pages()
 
     def check(self) -> None:
-        jira = Jira(self.settings)
-        jira.user()
+        jira, _ = log_in(self.settings)
         jira.try_query()
 
 
 class _Turn:
-    def __init__(self, jira: Jira, poll: Poll) -> None:
-        self.jira = jira
+    def __init__(self, settings: JiraSettings, poll: Poll) -> None:
         self.poll = poll
-        user = jira.user()
         stored = msgspec.convert(poll.cursor, Cursor | None)
-        self.cursor: Cursor = stored if stored and stored.user == user else Cursor(user)
+        self.jira, user = log_in(settings, stored.is_cloud if stored else None, poll.login_timeout)
+        is_same = stored and stored.user == user
+        self.cursor: Cursor = stored if is_same else Cursor(user, self.jira.is_cloud)
         self.tracker = Tracker(poll.snapshots, user)
         self.batches: Memory[Batch] = Memory(poll.snapshots, "batch:", Batch)
         self.site = Memory(poll.snapshots, "site:", dict[str, str])
         self.unreadable: dict[str, str] = {}
-        """Why an issue could not be read, by its key or id. Each poll tries it again."""
+        """Why an issue could not be read, by its key. Each poll tries it again."""
         self.halt: PostbellError | None = None
         """A failure that is not one issue's. What was read before it is still stored."""
 
@@ -91,7 +104,7 @@ class _Turn:
         age = time.time() - self.cursor.fields_read_at
         if not 0 <= age < self.jira.settings.field_discovery_interval:
             self.site.put("fields", self.jira.field_names())
-            self.tracker.forget_old_departures()
+            self.tracker.forget_old()
             self.cursor.fields_read_at = time.time()
 
     def _plan(self) -> None:
@@ -123,44 +136,34 @@ class _Turn:
         """One page's events. Takes the issues that are dealt with out of the batch."""
         known = self.tracker.recall(batch)
         fields = Fields(self.site.get("fields") or {}, self.jira.settings.ignored_fields)
-        ids = list(batch)
-        results = in_parallel(lambda it: self._try(it, batch[it], known.get(it)), ids, _AT_ONCE)
+        items = [_Item(issue_id, key, known.get(issue_id)) for issue_id, key in batch.items()]
         events: list[Event] = []
         size = 0
-        for issue_id, result in zip(ids, results, strict=True):
-            if result is None or size > self.poll.page_bytes // 2:
-                continue
-            del batch[issue_id]
-            old = known.get(issue_id)
-            if isinstance(result, Unavailable):
-                self.unreadable[old.issue.key if old else issue_id] = str(result)
-            else:
-                found = self._events(old, result, fields)
+        for item, result in zip(items, in_parallel(self._try, items, _AT_ONCE), strict=True):
+            if result is not None and size <= self.poll.page_bytes // 2:
+                del batch[item.id]
+                found = self._events(item, result, fields)
                 size += len(encode_json(found))
                 events += found
         return events
 
-    def _events(self, old: Tracked | None, finding: Finding, fields: Fields) -> list[Event]:
-        if not finding.reading:
-            return self.tracker.leave(old) if old else []
-        if old:
-            return self.tracker.update(old, finding.reading, fields, finding.matches)
-        return self.tracker.enter(finding.reading)
+    def _events(self, item: _Item, result: Finding | Unavailable, fields: Fields) -> list[Event]:
+        if isinstance(result, Unavailable):
+            self.unreadable[item.key] = str(result)
+            return self.tracker.fail(item.id, item.key, item.old, str(result))
+        self.tracker.succeed(item.id)
+        if not result.reading:
+            return self.tracker.leave(item.old) if item.old else []
+        if item.old:
+            return self.tracker.update(item.old, result.reading, fields, result.matches)
+        return self.tracker.enter(result.reading)
 
-    def _try(
-        self, issue_id: str, is_listed: bool, old: Tracked | None
-    ) -> Finding | Unavailable | None:
+    def _try(self, item: _Item) -> Finding | Unavailable | None:
         """What became of an issue, or its own failure. None if the poll has to halt."""
         if self.halt:
             return None
-        result: Finding | Unavailable
         try:
-            try:
-                result = self._find(issue_id, is_listed, old)
-            except Unavailable as error:
-                if error.retry_after:
-                    raise
-                result = error
+            result = self._find(item)
             if isinstance(result, Unavailable) or not (result.reading and result.matches):
                 self.jira.user()  # An outage or a lost login would look just the same.
         except PostbellError as error:
@@ -168,16 +171,26 @@ class _Turn:
             return None
         return result
 
-    def _find(self, issue_id: str, is_listed: bool, old: Tracked | None) -> Finding:
+    def _find(self, item: _Item) -> Finding | Unavailable:
         """The query is asked first, so that the reading has the edit that made an issue leave."""
-        histories = old.history_ids if old else set()
+        histories = item.old.history_ids if item.old else set()
         try:
-            matches = is_listed or self.jira.matches(issue_id)
-        except QueryRefused:  # As it may be for the id of a deleted issue.
-            if self.jira.reading(issue_id, histories):
+            matches = item.listed_as is not None or self._matches(item.id)
+            return Finding(self.jira.reading(item.id, item.key, histories), matches)
+        except Unavailable as error:
+            if error.retry_after:
                 raise
-            return Finding(None, matches=False)
-        return Finding(self.jira.reading(issue_id, histories), matches)
+            return error
+
+    def _matches(self, issue_id: str) -> bool:
+        try:
+            return self.jira.matches(issue_id)
+        except QueryRefused:  # As it may be for the id of a deleted issue.
+            return issue_id in self._second_listing
+
+    @cached_property
+    def _second_listing(self) -> Set[str]:
+        return self.jira.listing().keys()
 
     def _page(self, events: list[Event]) -> Page:
         changes = self.batches.take_changes() | self.site.take_changes()

@@ -9,10 +9,10 @@ from postbell.events import Event
 from postbell.sources.base import Snapshots
 from postbell.sources.jira import events
 from postbell.sources.jira.changes import Fields
-from postbell.sources.jira.issues import Departed, Reading, Tracked, moment
+from postbell.sources.jira.issues import Departed, Listed, Reading, Tracked, Unreadable, moment
 from postbell.sources.snapshots import Memory
 
-_DEPARTED_SECONDS = 60 * 86400
+_REMEMBERED_SECONDS = 60 * 86400
 """As long as the store may know an event id that a return would repeat."""
 
 
@@ -22,11 +22,12 @@ class Tracker:
         # Kept apart, so that a poll loads only the issues that changed. None: read it in any case.
         self._updated: Memory[str | None] = Memory(snapshots, f"{user}:updated:", str | None)  # type: ignore[arg-type]
         self._departed = Memory(snapshots, f"{user}:departed:", Departed)
+        self._unreadable = Memory(snapshots, f"{user}:unreadable:", Unreadable)
         self.has_doubts = False
         """Whether it takes another poll to tell if an issue has left."""
 
-    def to_read(self, listing: Mapping[str, str | None]) -> list[tuple[str, bool]]:
-        """The id of each issue that may have changed, and whether it is in the listing."""
+    def to_read(self, listing: Mapping[str, Listed]) -> list[tuple[str, str | None]]:
+        """The id of each issue that may have changed, with its key if it is in the listing."""
         known = dict(self._updated.items())
         departed = self._departed.get_many(listing.keys() - known.keys())
 
@@ -37,8 +38,8 @@ class Tracker:
             last = known.get(issue_id)
             return not (updated and last) or moment(updated) > moment(last)
 
-        changed = [(it, True) for it, updated in listing.items() if is_news(it, updated)]
-        return changed + [(it, False) for it in sorted(known.keys() - listing.keys())]
+        changed = [(it, row.key) for it, row in listing.items() if is_news(it, row.updated)]
+        return [*changed, *((it, None) for it in sorted(known.keys() - listing.keys()))]
 
     def recall(self, issue_ids: Iterable[str]) -> dict[str, Tracked]:
         return self._tracked.get_many(issue_ids)
@@ -74,13 +75,31 @@ class Tracker:
         self._departed.put(issue.id, Departed(issue.updated, tracked.returns, time.time()))
         return found
 
-    def forget_old_departures(self) -> None:
+    def fail(self, issue_id: str, key: str, old: Tracked | None, error: str) -> list[Event]:
+        """One failure may be the server's, so the second in a row is reported, and no later one."""
+        earlier = self._unreadable.get(issue_id)
+        if earlier is None:
+            self._unreadable.put(issue_id, Unreadable(int(time.time())))
+        elif not earlier.is_reported:
+            self._unreadable.put(issue_id, Unreadable(earlier.since, is_reported=True))
+            title = old.issue.value("summary") if old else None
+            return [events.unreadable(key, title, earlier.since, error)]
+        return []
+
+    def succeed(self, issue_id: str) -> None:
+        self._unreadable.drop(issue_id)
+
+    def forget_old(self) -> None:
+        oldest = time.time() - _REMEMBERED_SECONDS
         for issue_id, departed in self._departed.items():
-            if departed.left_at < time.time() - _DEPARTED_SECONDS:
+            if departed.left_at < oldest:
                 self._departed.drop(issue_id)
+        for issue_id, unreadable in self._unreadable.items():
+            if unreadable.since < oldest:
+                self._unreadable.drop(issue_id)
 
     def take_changes(self) -> dict[str, bytes | None]:
-        memories = (self._tracked, self._updated, self._departed)
+        memories = (self._tracked, self._updated, self._departed, self._unreadable)
         return {key: value for it in memories for key, value in it.take_changes().items()}
 
     def _remember(self, tracked: Tracked) -> None:
