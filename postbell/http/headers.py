@@ -8,15 +8,24 @@ LONGEST_RETRY_AFTER = 86400
 
 
 def parse_headers(lines: Iterable[bytes]) -> dict[str, str]:
-    """By name, in lower case. Of a repeated header, the last counts."""
+    """By name, in lower case. Of a repeated header the last counts, but cookies get a line each."""
     headers: dict[str, str] = {}
     for line in lines:
         name, colon, value = line.decode("latin-1").partition(":")
         if name.startswith("HTTP/"):  # What came before was a proxy's, or an interim reply's.
             headers.clear()
         elif colon:
-            headers[name.lower()] = value.strip()
+            name, value = name.lower(), value.strip()
+            is_further_cookie = name == "set-cookie" and name in headers
+            headers[name] = f"{headers[name]}\n{value}" if is_further_cookie else value
     return headers
+
+
+def cookies_in(headers: Mapping[str, str]) -> dict[str, str]:
+    """The values that a response sets, by name."""
+    lines = headers.get("set-cookie", "").split("\n")
+    pairs = (line.partition(";")[0].partition("=") for line in lines)
+    return {name: value for name, equals, value in pairs if equals}
 
 
 def retry_after(headers: Mapping[str, str]) -> float:

@@ -33,7 +33,7 @@ _PAID = "ano"
 
 class Cursor(msgspec.Struct):
     polled_on: date
-    """The day on which the last whole poll began."""
+    """The day on which the last whole poll began that got a list."""
     begun_on: date | None = None
     done_up_to: tuple[str, str] = ("", "")
     """The number and code of the last invoice that the poll under way has read."""
@@ -51,6 +51,8 @@ class Awaited(msgspec.Struct):
 
     number: str
     declined_since: date | None = None
+    bad_replies: int = 0
+    """In a row."""
 
 
 class FakturyOnlineSource(Source[FakturyOnlineSettings]):
@@ -58,6 +60,7 @@ class FakturyOnlineSource(Source[FakturyOnlineSettings]):
     event_types: ClassVar[EventTypes] = {
         "faktury.invoice.created": {"invoice"},
         "faktury.invoice.updated": {"changes", "snapshot"},
+        "faktury.error.unreadable_invoice": {"code", "invoice_number", "error"},
     }
 
     @property
@@ -74,11 +77,12 @@ class FakturyOnlineSource(Source[FakturyOnlineSettings]):
         cursor = msgspec.convert(poll.cursor, Cursor) if poll.cursor else Cursor(today)
         # A day more than the last poll's, as the service's days are not UTC's.
         since = min(today - self.settings.max_days_back * DAY, cursor.polled_on - DAY)
-        books = Books(service, poll.snapshots, service.created_since(since))
+        recent = service.created_since(since)
+        books = Books(service, poll.snapshots, recent or {})
         if not poll.cursor:
-            books.note_existing(service.created_since(BEGINNING))
+            books.note_existing(service.created_since(BEGINNING) or {})
             yield Page((), cursor, books.take_changes())
-        begun_on = cursor.begun_on or today
+        begun_on = cursor.polled_on if recent is None else cursor.begun_on or today
         due = [place for place in books.to_read() if place > cursor.done_up_to]
         for start in range(0, len(due) or 1, PAGE_SIZE):
             batch = due[start : start + PAGE_SIZE]
@@ -122,11 +126,13 @@ class Books:
     def read(self, number: str, code: str) -> Event | None:
         try:
             invoice = self._service.invoice(code)
+        except Declined as error:
+            self._put_off(number, code, error)
+            return None
         except Unavailable as error:
             if error.retry_after or isinstance(error, NoAnswer):
                 raise
-            self._put_off(number, code, error)
-            return None
+            return self._note_bad_reply(number, code, error)
         if invoice.get("invoice_paid") == _PAID:
             self._awaited.drop(code)
         else:
@@ -136,18 +142,34 @@ class Books:
     def take_changes(self) -> dict[str, bytes | None]:
         return self._known.take_changes() | self._awaited.take_changes()
 
-    def _put_off(self, number: str, code: str, error: Unavailable) -> None:
-        if isinstance(error, Declined) and code not in self._recent:
-            today = money.now().date()
-            since = (self._awaited.get(code) or Awaited(number)).declined_since or today
-            if today - since > PATIENCE:
-                self._awaited.drop(code)
-            else:
-                self._awaited.put(code, Awaited(number, since))
+    def _put_off(self, number: str, code: str, error: Declined) -> None:
+        if code in self._recent:
+            self._awaited.put(code, Awaited(number))
+            self.problem = f"Invoice {number or code} cannot be read. {error}"
             return
-        self._awaited.put(code, Awaited(number))
+        today = money.now().date()
+        since = (self._awaited.get(code) or Awaited(number)).declined_since or today
+        if today - since > PATIENCE:
+            self._awaited.drop(code)
+        else:
+            self._awaited.put(code, Awaited(number, since))
+
+    def _note_bad_reply(self, number: str, code: str, error: Unavailable) -> Event | None:
+        """One may be the server's fault, so the second in a row is reported, and no later one."""
+        count = (self._awaited.get(code) or Awaited(number)).bad_replies + 1
+        self._awaited.put(code, Awaited(number, bad_replies=count))
         self.problem = f"Invoice {number or code} cannot be read. {error}"
-        self.had_bad_reply |= not isinstance(error, Declined)
+        self.had_bad_reply = True
+        if count != 2:
+            return None
+        return Event(
+            event_id=f"faktury:{code}:unreadable:{money.now().date()}",
+            event_type="faktury.error.unreadable_invoice",
+            entity_id=code,
+            occurred_at=money.now(),
+            summary=self.problem,
+            data={"code": code, "invoice_number": number, "error": str(error)},
+        )
 
     def _compare(self, code: str, invoice: Invoice) -> Event | None:
         known = self._known.get(code)

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from postbell.errors import CredentialsRejected, Unavailable
 from postbell.events import encode_json
+from postbell.http.headers import cookies_in
 from postbell.http.service import Service
 from postbell.http.settings import HttpSourceSettings
 from postbell.http.transport import Response
@@ -60,15 +61,20 @@ class FakturyOnline(Service):
     def __init__(self, settings: FakturyOnlineSettings, login_timeout: float | None = None) -> None:
         super().__init__("https://www.faktury-online.com/api", settings, login_timeout)
         self._login = {"key": settings.api_key.get_secret_value(), "email": settings.email}
+        self._cookies: dict[str, str] = {}
 
     def log_in(self) -> None:
-        self.headers = {}
-        cookies = self._call("/init", {}).headers.get("set-cookie", "")
-        self.headers = {"Cookie": cookies.partition(";")[0]}
+        self._cookies.clear()
+        self._call("/init", {})
 
-    def created_since(self, day: date) -> dict[str, Invoice]:
-        """The list's rows by code. Any without one are counted in `rows_without_code`."""
-        rows = self.read(self._call("/list/created", {"from": day}), _Listing).invoices or ()
+    def created_since(self, day: date) -> dict[str, Invoice] | None:
+        """The list's rows by code. Any without one are counted in `rows_without_code`.
+
+        None if the reply has no list, which may or may not be how the service says "none".
+        """
+        rows = self.read(self._call("/list/created", {"from": day}), _Listing).invoices
+        if rows is None:
+            return None
         good = [row for row in rows if isinstance(row, dict) and row.get("code")]
         if rows and not good:
             raise Unavailable(f"{self.vendor} sent a list in which no invoice has a code.")
@@ -82,7 +88,10 @@ class FakturyOnline(Service):
         return invoice
 
     def _call(self, path: str, fields: dict[str, object], may_log_in: bool = True) -> Response:
-        response = self.request("GET", path, {"data": encode_json(self._login | fields).decode()})
+        query = {"data": encode_json(self._login | fields).decode()}
+        cookie = "; ".join(map("=".join, self._cookies.items()))
+        response = self.request("GET", path, query, headers={"Cookie": cookie} if cookie else {})
+        self._cookies |= cookies_in(response.headers)
         status = self.read(response, _Outcome).status
         if status == _OK:
             return response
@@ -91,7 +100,11 @@ class FakturyOnline(Service):
                 f"{self.vendor} refused the login: {_LOGIN_FAULTS[status]} (status {status}). "
                 "Check `email` and `api_key`."
             )
-        if status in _SESSION_ENDED and may_log_in and path != "/init":
+        if status in _SESSION_ENDED and path != "/init":
+            if not may_log_in:
+                raise Unavailable(
+                    f"{self.vendor} does not accept its new session (status {status})."
+                )
             self.log_in()
             return self._call(path, fields, may_log_in=False)
         raise Declined(f"{self.vendor} answered {path} with status {status}.")

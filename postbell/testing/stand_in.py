@@ -39,6 +39,7 @@ class Reply:
     """Bytes are sent as they are, anything else as JSON."""
     status: int = 200
     headers: Mapping[str, str] = field(default_factory=dict)
+    """A value of several lines repeats its header."""
 
 
 Interceptor = Callable[[Request, Callable[[], Reply | None]], Reply | None]
@@ -137,7 +138,8 @@ class _Handler(BaseHTTPRequestHandler):
         self.send_response_only(reply.status)
         usual = {"Content-Type": "application/json", "Content-Length": str(len(body))}
         for name, value in {**usual, **reply.headers}.items():
-            self.send_header(name, value)
+            for line in str(value).split("\n"):
+                self.send_header(name, line)
         self.end_headers()
         self.wfile.write(body)
 

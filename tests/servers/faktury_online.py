@@ -48,8 +48,9 @@ class FakturyOnline(StandIn):
             return Reply({"status": 106, "request": data})
         if request.path == "/api/init":
             self.sessions.add(session := f"PHPSESSID={secrets.token_hex(8)}")
-            return Reply({"status": 1}, headers={"Set-Cookie": f"{session}; path=/"})
-        if request.headers.get("cookie") not in self.sessions:
+            cookies = f"lang=sk\n{session}; path=/\nserver=2; HttpOnly"
+            return Reply({"status": 1}, headers={"Set-Cookie": cookies})
+        if self.sessions.isdisjoint(request.headers.get("cookie", "").split("; ")):
             return Reply({"status": 506})
         if request.path == "/api/status":
             self.read.add(data["code"])

@@ -210,3 +210,51 @@ def test_check_names_the_fault_and_not_the_key(service, rig):
     with pytest.raises(CredentialsRejected, match="email or the key is wrong") as caught:
         rig.source().check()
     assert "Ab3" not in str(caught.value)
+
+
+def test_a_session_cookie_that_changes_is_followed(service, rig):
+    def change_session(request, right_reply):
+        reply = right_reply()
+        if "list" not in request.path:
+            return reply
+        service.sessions = {"PHPSESSID=next"}
+        return Reply(reply.body, headers={"Set-Cookie": "PHPSESSID=next"})
+
+    service.add()
+    service.intercept = change_session
+    rig.poll()
+    assert [it.path for it in service.requests].count("/api/init") == 1
+
+
+def test_a_session_that_never_holds_is_not_a_deleted_invoice(service, rig):
+    service.add(age=50)
+    service.intercept = failing_for("/status", Reply({"status": 506}))
+    with pytest.raises(Unavailable, match="session"):
+        rig.poll()
+
+
+@pytest.mark.parametrize("body", [{"status": 1}, {"status": 1, "invoices": None}])
+def test_a_reply_without_a_list_moves_no_cursor(service, rig, monkeypatch, body):
+    service.intercept = failing_for("/list", Reply(body))
+    assert rig.poll() == []
+    code = service.add()
+    pass_days(monkeypatch, 50)
+    assert rig.poll() == []
+    service.intercept = pass_through
+    assert [it.entity_id for it in rig.poll()] == [code]
+
+
+def test_an_invoice_that_stays_unreadable_is_reported_once(service, rig):
+    rig.poll()
+    code, counts = service.add(), []
+    service.intercept = failing_for(code, Reply(b"<b>Fatal error</b>"))
+    for _ in range(3):
+        rig.forget_event_ids()
+        with pytest.raises(Unavailable):
+            rig.poll()
+        counts.append(len(rig.events))
+    assert counts == [0, 1, 1]
+    assert (rig.events[0].event_type, rig.events[0].data["code"]) == (
+        "faktury.error.unreadable_invoice",
+        code,
+    )
