@@ -11,17 +11,19 @@ from typing import ClassVar
 
 import msgspec
 
-from postbell.errors import NotYet
+from postbell.errors import NotYet, Unavailable
 from postbell.events import Event
 from postbell.sources import money
 from postbell.sources.base import EventTypes, Page, Poll, Source
 from postbell.sources.fio_api import (
     DATA_KEYS,
+    GATE_SECONDS,
     PRAGUE_SUMMER,
     Fio,
     FioSettings,
     HistoryLocked,
     Statement,
+    TokenOrServerFault,
     TooManyMovements,
 )
 from postbell.sources.money import DAY
@@ -29,6 +31,7 @@ from postbell.sources.money import DAY
 OVERLAP = 15 * DAY
 OPEN_HISTORY = 89 * DAY
 PAGE_SIZE = 2000
+_DOUBT_EVERY_SECONDS = 3600
 
 Period = tuple[date, date]
 """Its first and last day."""
@@ -83,6 +86,10 @@ class FioSource(Source[FioSettings]):
                 if first >= _today_in_prague() - OPEN_HISTORY:
                     raise
                 yield _set_aside(cursor)
+            except TokenOrServerFault as error:
+                if cursor.account and self._may_blame_the_bank():
+                    raise Unavailable(str(error), retry_after=GATE_SECONDS) from None
+                raise
             else:
                 account = str(statement.info.account_id)
                 if cursor.account in (None, account):
@@ -92,6 +99,14 @@ class FioSource(Source[FioSettings]):
                     cursor = Cursor(account)
                     self._plan(cursor)
                     yield Page((), cursor, problem="")
+
+    def _may_blame_the_bank(self) -> bool:
+        """Once an hour, which also keeps a long outage from growing a refused login's back-off."""
+        try:
+            self.quota.spend(f"fio fault {self.name}", limit=1, per=_DOUBT_EVERY_SECONDS)
+        except NotYet:
+            return False
+        return True
 
     def _plan(self, cursor: Cursor) -> None:
         today = money.now().date()

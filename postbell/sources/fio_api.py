@@ -63,6 +63,10 @@ class HistoryLocked(Unavailable):
     """The period starts over 90 days ago, and the owner has not unlocked it."""
 
 
+class TokenOrServerFault(CredentialsRejected):
+    """The bank answers a bad token just as a failure of its own."""
+
+
 class Info(msgspec.Struct, rename="camel"):
     account_id: str | int
     bank_id: Any = None
@@ -166,8 +170,8 @@ class Fio(Service):
             case 422:
                 return HistoryLocked(f"{answer} It keeps this period locked.")
             case 500:
-                return CredentialsRejected(
-                    f"{answer} That is its answer to a wrong or expired token, and to one that is "
-                    "under 5 minutes old. Check the token in internet banking."
+                return TokenOrServerFault(
+                    f"{answer} Either the bank is down, or the token is wrong, expired or under "
+                    "5 minutes old. Check it in internet banking."
                 )
         return super().failure(response)

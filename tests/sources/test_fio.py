@@ -10,8 +10,11 @@ import pytest
 from postbell.errors import CredentialsRejected, NotYet, Unavailable
 from postbell.events import encode_json
 from postbell.sources import fio
+from postbell.store import jobs, keys
+from postbell.testing.running import SOURCE
 from postbell.testing.sources import Account, SourceSuite
 from postbell.testing.stand_in import Reply, pass_through
+from postbell.testing.waiting import wait_until
 from tests.servers.fio import TOKEN, FioBank, days_ago
 from tests.sources.rig import SourceRig
 from tests.sources.test_money import pass_days
@@ -46,6 +49,21 @@ class TestFio(SourceSuite):
     def open_account(_folder):
         with FioBank() as bank:
             yield FioAccount(bank)
+
+    def test_a_revoked_login_keeps_the_cursor(self, scene):
+        """It takes a second 500, and the suite's skipping of waits would forget the first."""
+        running, redis = scene.running, scene.running.store.redis
+        scene.account.revoke()
+        try:
+            scene.add(1)
+            assert running.poll()["state"] == "failing"
+            redis.delete(min(redis.keys(f"{keys.QUOTA}*"), key=redis.ttl))  # The gate.
+            redis.hdel(keys.SOURCE + SOURCE, "hold_until")
+            jobs.request_poll(running.store, SOURCE)
+            wait_until(lambda: running.status()["state"] == "needs_login")
+        finally:
+            scene.account.restore()
+        scene.assert_recovers()
 
 
 @pytest.fixture
@@ -244,3 +262,16 @@ def test_an_error_keeps_the_cursor_and_shows_no_token(bank, rig, poll, status):
     bank.intercept = pass_through
     bank.add("1")
     assert poll() == [1]
+
+
+def test_once_an_hour_a_500_is_taken_for_the_banks_own_fault(bank, rig):
+    rig.poll()
+    bank.accounts.clear()
+    for _ in range(2):
+        rig.quota.clear()
+        with pytest.raises(Unavailable, match="500") as caught:
+            rig.poll()
+        assert caught.value.retry_after == fio.GATE_SECONDS
+        del rig.quota[f"fio {TOKEN}"]
+        with pytest.raises(CredentialsRejected):
+            rig.poll()
