@@ -263,3 +263,32 @@ def test_check_tells_of_lost_access(bank, rig):
     bank.bank_reply = gocardless.EXPIRED
     with pytest.raises(CredentialsRejected, match="expired"):
         rig.source().check()
+
+
+def test_a_pending_payment_that_equals_a_settled_one_is_another(bank, rig):
+    for _ in range(3):
+        bank.add("-3.50", status="pending")
+        assert (amounts(rig), amounts(rig)) == ([Decimal("-3.50")], [])
+        bank.transactions["pending"].clear()
+        assert amounts(rig) == []
+
+
+def test_all_that_the_bank_gives_for_the_period_is_emitted(bank, rig):
+    held = {"transactionAmount": {"amount": "7", "currency": "EUR"}, "valueDate": days_ago(120)}
+    bank.bank_reply = Reply({"transactions": {"booked": [], "pending": [held]}})
+    assert amounts(rig) == [7]
+
+
+def test_a_401_that_does_not_name_the_token_is_lost_consent(bank, rig):
+    bank.bank_reply = gocardless.error(401, "Access has expired", "Connect the account again.")
+    with pytest.raises(CredentialsRejected):
+        rig.poll()
+    assert [it.event_type for it in rig.events] == ["nordigen.error.access_expired"]
+    assert sum("transactions" in it.path for it in bank.requests) == 1
+
+
+def test_an_agreement_with_a_blank_time_counts_from_its_requisition(bank, rig):
+    rig.settings["consent_warning"] = "1000d"
+    for agreement in bank.agreements.values():
+        agreement["accepted"] = ""
+    assert amounts(rig) == ["nordigen.warning.consent_expiring"]

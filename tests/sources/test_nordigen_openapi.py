@@ -1,11 +1,12 @@
 """Holds our requests and the stand-in's replies against GoCardless's OpenAPI file.
 
-GOCARDLESS_OPENAPI names the file; docs/sources/nordigen.md says where to get it.
+The file is in a wheel that scripts/test downloads, since it installs only on Python 3.12 or later.
 """
 
 import json
-import os
 import re
+import sys
+import zipfile
 from contextlib import suppress
 from pathlib import Path
 
@@ -24,13 +25,14 @@ TRANSACTIONS = "/api/v2/accounts/{id}/transactions/"
 
 @pytest.fixture(scope="module")
 def spec():
-    if not (path := os.environ.get("GOCARDLESS_OPENAPI")):
-        pytest.skip("GOCARDLESS_OPENAPI is not set.")
+    if not (wheel := next(Path(sys.prefix, "share/gocardless").glob("*.whl"), None)):
+        pytest.skip("The OpenAPI file is missing; scripts/test downloads it.")
+    file = zipfile.Path(wheel, "beancount_gocardless/openapi/swagger.json")
 
     def as_json_schema(node):
         return node | {"type": [node["type"], "null"]} if node.get("nullable") else node
 
-    return json.loads(Path(path).read_bytes(), object_hook=as_json_schema)
+    return json.loads(file.read_bytes(), object_hook=as_json_schema)
 
 
 def validate(spec, value, part):

@@ -189,6 +189,6 @@ class GoCardless(Service):
 
 
 def _blames_token(complaint: Complaint) -> bool:
-    """A 401 about the consent has a `type`, or names the agreement."""
-    about_consent = re.search(r"agreement|\bEUA\b", complaint.summary + complaint.detail, re.I)
-    return not (complaint.type or about_consent)
+    """Any other 401 is about the consent, which has many wordings."""
+    names_it = re.search("token|authentication", complaint.summary, re.I)
+    return bool(names_it) or not (complaint.summary or complaint.type)

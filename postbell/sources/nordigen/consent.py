@@ -26,7 +26,7 @@ class Requisition(msgspec.Struct):
     id: str
     status: str = ""
     link: str = ""
-    created: datetime | None = None
+    created: str | None = None
     agreement: str | None = None
     accounts: list[str] = []
 
@@ -38,7 +38,7 @@ class _Requisitions(msgspec.Struct):
 
 class _Agreement(msgspec.Struct):
     id: str = ""
-    accepted: datetime | None = None
+    accepted: str | None = None
     access_valid_for_days: Annotated[int, msgspec.Meta(ge=0, le=36500)] = USUAL_DAYS
 
 
@@ -78,7 +78,8 @@ def _end(api: GoCardless, requisition: Requisition) -> datetime | None:
     agreement = _Agreement()
     if requisition.agreement:
         agreement = api.fetch(f"/agreements/enduser/{segment(requisition.agreement)}/", _Agreement)
-    start = agreement.accepted or requisition.created
-    if start is None:
+    try:
+        start = datetime.fromisoformat(agreement.accepted or requisition.created or "")
+    except ValueError:
         return None
     return start.replace(tzinfo=start.tzinfo or UTC) + agreement.access_valid_for_days * DAY

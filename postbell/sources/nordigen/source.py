@@ -49,6 +49,8 @@ class Cursor(msgspec.Struct):
     refusal: str = ""
     consent_ends: datetime | None = None
     warned_of: datetime | None = None
+    pending: set[str] = set()
+    """The keys of the pending transactions without an id, in the last reply."""
 
 
 class _Account(msgspec.Struct):
@@ -107,13 +109,11 @@ class NordigenSource(Source[NordigenSettings]):
             self.quota.spend(f"nordigen {self.account}", limit=CALLS_PER_DAY, per=DAY_SECONDS)
 
     def _read(self, api: GoCardless, cursor: Cursor, reported: money.Reported) -> Page:
-        today, silent_before = money.now().date(), None
-        if cursor.polled_on:
-            first = min(cursor.polled_on - DAY, today - OVERLAP)
-        else:
-            # Older ones are only noted, so that one back-dated to then is seen as new.
-            silent_before = today - self.settings.initial_history_days * DAY
-            first = min(silent_before, today - OVERLAP)
+        today, history = money.now().date(), self.settings.initial_history_days * DAY
+        owed_from = cursor.polled_on - DAY if cursor.polled_on else today - history
+        first = min(owed_from, today - OVERLAP)
+        # A first poll only notes older ones, so that one back-dated to then is seen as new.
+        silent_before = owed_from if not cursor.polled_on and first < owed_from else None
         path = f"/accounts/{segment(self.account)}/transactions/"
         try:
             response = api.call(path, {"date_from": first})
@@ -124,10 +124,15 @@ class NordigenSource(Source[NordigenSettings]):
             response, silent_before = api.call(path, {}), silent_before or first
         statement = api.read(response, transactions.Statement)
         listed = transactions.listed_events(statement, self.settings)
-        new = transactions.take_new(listed, reported)
+        new = transactions.take_new(listed, reported, cursor.pending)
         return Page(
             [event for event in new if not money.is_before(event, silent_before)],
-            Cursor(today, consent_ends=cursor.consent_ends, warned_of=cursor.warned_of),
+            Cursor(
+                today,
+                consent_ends=cursor.consent_ends,
+                warned_of=cursor.warned_of,
+                pending=set(filter(transactions.is_nameless_pending, listed)),
+            ),
             reported.take_changes(),
             problem=money.first_unreadable(listed.values()),
             wait=quota_wait(response.headers),

@@ -5,6 +5,7 @@ its id, its content and its place among its equals. In doubt, it is reported aga
 """
 
 from collections import Counter
+from collections.abc import Set
 from contextlib import suppress
 from datetime import date, datetime
 from decimal import Decimal
@@ -65,7 +66,13 @@ def listed_events(statement: Statement, settings: NordigenSettings) -> dict[str,
     return dict(sorted(listed.items(), key=lambda it: it[1].occurred_at or now))
 
 
-def take_new(listed: dict[str, Event], reported: money.Reported) -> list[Event]:
+def is_nameless_pending(key: str) -> bool:
+    return "_pending_fp_" in key
+
+
+def take_new(
+    listed: dict[str, Event], reported: money.Reported, last_pending: Set[str]
+) -> list[Event]:
     """The first transaction with an id keeps it as its `event_id`; later ones get their key."""
     names = {*listed, *(event.event_id for event in listed.values())}
     taken, new = set(reported.get_many(names)), []
@@ -75,6 +82,10 @@ def take_new(listed: dict[str, Event], reported: money.Reported) -> list[Event]:
                 event.event_id = key
             taken.add(event.event_id)
             reported.add([key, event.event_id])
+            new.append(event)
+        elif is_nameless_pending(key) and key not in last_pending:
+            # Its equal was booked or cancelled, so this is another payment.
+            event.event_id = f"{key}_{money.now().isoformat()}"
             new.append(event)
     if new:
         reported.forget_old(names)
