@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from datetime import timedelta
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import msgspec
 import pytest
@@ -378,6 +379,16 @@ def test_a_redirect_is_not_followed(core, rig):
         with pytest.raises(Unavailable, match="HTTP 302; check `url`"):
             rig.poll()
         assert not other.requests
+
+
+def test_a_core_on_this_machine_is_reached_without_the_proxy(core, rig, monkeypatch):
+    with HomeAssistant() as proxy:
+        monkeypatch.setenv("https_proxy", f"http://{urlsplit(proxy.url).netloc}")
+        for name in ("no_proxy", "NO_PROXY"):
+            monkeypatch.delenv(name, raising=False)
+        core.requests.clear()
+        rig.source().check()
+    assert core.requests
 
 
 def test_a_command_has_a_deadline(core, rig):

@@ -15,6 +15,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import InvalidStatus, WebSocketException
 
 from postbell.errors import CredentialsRejected, Unavailable
+from postbell.http.curl import is_loopback
 from postbell.http.headers import retry_after
 from postbell.sources.home_assistant.settings import HomeAssistantSettings
 
@@ -68,6 +69,7 @@ class Connection:
             self._socket = await _ConnectDirectly(
                 settings.url,
                 ssl=self._tls() if settings.url.startswith("wss:") else None,
+                proxy=None if is_loopback(settings.url) else True,
                 max_size=LARGEST_MESSAGE,
                 open_timeout=None,
                 close_timeout=1,
