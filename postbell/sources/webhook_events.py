@@ -1,6 +1,7 @@
 """Turns a posted body into events: Postbell's own envelope, a list of them, or any other JSON."""
 
 import codecs
+import hashlib
 import uuid
 from collections.abc import Mapping
 from contextlib import suppress
@@ -67,6 +68,7 @@ def read_events(
         _find(settings.id_from, value, headers)
         or headers.get("webhook-id")
         or headers.get("idempotency-key")
+        or _id_in_body(value, body)
         or str(uuid.uuid4())
     )
     if settings.format == "auto":
@@ -80,6 +82,12 @@ def read_events(
                 for index, item in enumerate(value)
             ]
     return [_from_other(value, request_id, headers, settings)]
+
+
+def _id_in_body(value: Any, body: bytes) -> str | None:
+    """For what is nearly an envelope. Its `event_id` may name a concert, hence the hash."""
+    given = _find("event_type", value, {}) and _find("event_id", value, {})
+    return given and f"{given}:{hashlib.sha256(body).hexdigest()[:16]}"
 
 
 def _read_json(body: bytes) -> Any:

@@ -178,3 +178,9 @@ def test_a_source_that_is_open_or_unreachable_stops_start_up(tmp_path, sources, 
     (tmp_path / "config.yaml").write_text(f"sources: {{{sources}}}")
     with pytest.raises(ConfigError, match=cause):
         inbound_paths(load_config(tmp_path / "config.yaml"))
+
+
+@pytest.mark.parametrize("rest", [{"event_type": "a.b"}, ENVELOPE])
+def test_an_event_id_counts_in_a_body_that_is_no_envelope(rest):
+    first, repeat, other = (event_of({"event_id": "e1", "n": n, **rest}) for n in (1, 1, 2))
+    assert first.event_id == repeat.event_id != other.event_id
