@@ -67,5 +67,7 @@ class Inbound:
     async def _answer(self, path: str, headers: Mapping[str, str], body: bytes) -> Response:
         reply = await self.endpoints[path](Request(headers, body), self._inlet)
         if reply.body is None:
-            return Response(status_code=reply.status)
-        return json_reply(reply.body, reply.status)
+            return Response(status_code=reply.status, headers=reply.headers)
+        response = json_reply(reply.body, reply.status)
+        response.headers.update(reply.headers)
+        return response

@@ -139,7 +139,7 @@ class _ConfigFile:
             except ConfigError as error:
                 self.problems.add(section.lines["type"], (*path, "type"), str(error))
                 return None
-            self._variables.fill_in(section, model.variables, line)
+            self._variables.fill_in(section, model, line)
             return validate(model, section, path, line, self._folder, self.problems)
         text = f"{'unknown type' if 'type' in entry else 'is required'}; "
         if similar := closest(str(kind), catalog.names()):

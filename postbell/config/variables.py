@@ -2,7 +2,6 @@
 
 import os
 import re
-from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -12,7 +11,7 @@ from dotenv import dotenv_values
 from postbell.config.document import Section
 from postbell.config.problems import KeyPath, Problems, closest
 from postbell.errors import ConfigError
-from postbell.settings import Null
+from postbell.settings import Null, Settings
 from postbell.templates import ConfigText
 
 _REFERENCE = re.compile(
@@ -57,11 +56,13 @@ class Variables:
             return [self.expand(item, (*path, index), line) for index, item in enumerate(node)]
         return self._expand_text(node, path, line) if "$" in node else node
 
-    def fill_in(self, section: Section, variables: Mapping[str, str], line: int) -> None:
+    def fill_in(self, section: Section, model: type[Settings], line: int) -> None:
         """Give each key that is left out the value of its variable, if that is set."""
-        for key, name in variables.items():
-            if isinstance(section.get(key, Null()), Null) and self._values.get(name):
-                section[key], section.lines = self._values[name], {key: line} | section.lines
+        as_typed = {model.aliases.get(it, it): it for it in section}
+        for key, name in model.variables.items():
+            typed = as_typed.get(key, key)
+            if isinstance(section.get(typed, Null()), Null) and self._values.get(name):
+                section[typed], section.lines = self._values[name], {typed: line} | section.lines
 
     def _expand_text(self, text: str, path: KeyPath, line: int) -> str:
         faults: list[str] = []

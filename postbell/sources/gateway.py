@@ -1,7 +1,7 @@
 """The contract for what services push, where that is more than a notice to one source."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Generic, Protocol, TypeVar
 
 from postbell.events import Event
@@ -40,6 +40,7 @@ class Reply:
     status: int
     body: object = None
     """Sent as JSON. For a refusal, `{"detail": "the cause"}`."""
+    headers: Mapping[str, str] = field(default_factory=dict)
 
 
 Endpoint = Callable[[Request, Inlet], Awaitable[Reply]]

@@ -34,6 +34,8 @@ class WebhookSource(Source[WebhookSourceSettings]):
         self.path = settings.path or f"/hooks/{name}"
         self._token = settings.token.get_secret_value().encode() if settings.token else None
         self._signer = Signer([secret.get_secret_value() for secret in settings.secret or ()])
+        # Some senders give a URL's password only once they are asked for Basic.
+        self._challenge = 'Basic realm="Postbell", Bearer' if self._token else "Signature"
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         """There is nothing to fetch. The turn only renews the status, as after a pause."""
@@ -46,7 +48,8 @@ class WebhookSource(Source[WebhookSourceSettings]):
                 raise Refusal(415, "Send the body uncompressed, without `Content-Encoding`.")
             events = read_events(request.body, request.headers, self.settings)
         except Refusal as refusal:
-            return Reply(refusal.status, {"detail": str(refusal)})
+            headers = {"WWW-Authenticate": self._challenge} if refusal.status == 401 else {}
+            return Reply(refusal.status, {"detail": str(refusal)}, headers)
         await inlet.add(self.name, events)
         return Reply(200, {"event_ids": [event.event_id for event in events]})
 

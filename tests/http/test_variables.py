@@ -35,3 +35,9 @@ def test_the_environment_comes_before_the_file(client_id, monkeypatch):
 def test_an_empty_variable_counts_as_unset(client_id):
     with pytest.raises(ConfigError, match="add `client_id`"):
         client_id("", "")
+
+
+@pytest.mark.parametrize(("line", "expected"), [("app: typed", "typed"), ("app:", "in file")])
+def test_another_name_for_a_key_counts_as_the_key(client_id, monkeypatch, line, expected):
+    monkeypatch.setattr(OutlookSettings, "aliases", {"app": "client_id"})
+    assert client_id(line, "in file") == expected

@@ -79,7 +79,9 @@ def test_each_id_is_delivered_once_and_each_request_without_one(running):
 
 
 def test_tokens_open_only_their_own_doors(running):
-    assert send(running, {}, token=SERVER_TOKEN).status == 401
+    refused = send(running, {}, token=SERVER_TOKEN)
+    assert refused.status == 401
+    assert "Bearer" in refused.headers["WWW-Authenticate"]
     assert send(running, None, "/status", method="GET").status == 401
     assert send(running, None, method="GET").status == 405
 

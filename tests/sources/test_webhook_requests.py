@@ -184,3 +184,8 @@ def test_a_source_that_is_open_or_unreachable_stops_start_up(tmp_path, sources, 
 def test_an_event_id_counts_in_a_body_that_is_no_envelope(rest):
     first, repeat, other = (event_of({"event_id": "e1", "n": n, **rest}) for n in (1, 1, 2))
     assert first.event_id == repeat.event_id != other.event_id
+
+
+def test_a_401_says_how_to_log_in():
+    assert post({}, {})[0].headers == {"WWW-Authenticate": 'Basic realm="Postbell", Bearer'}
+    assert answer_to({}).headers == {"WWW-Authenticate": "Signature"}
