@@ -1,6 +1,7 @@
 """The base of every connector's settings, and the value types that they share."""
 
 import re
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
 from urllib.parse import SplitResult, urlsplit
@@ -84,6 +85,15 @@ def _byte_size(value: object) -> int:
     return round(float(number) * unit)
 
 
+def _moment(value: object) -> datetime:
+    # Pydantic would read "2026" as a number of seconds since 1970.
+    try:
+        moment = datetime.fromisoformat(str(value))
+    except ValueError:
+        raise ValueError("write it as 2026-01-31 or 2026-01-31T09:00:00+01:00") from None
+    return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
+
+
 def _beside_config(value: object, info: ValidationInfo) -> Path:
     if not isinstance(value, str | Path) or value == "" or "\0" in str(value):
         raise ValueError("must be a path")
@@ -136,6 +146,9 @@ ByteSize = Annotated[
     BeforeValidator(_byte_size),
     WithJsonSchema({"type": ["string", "integer"], "format": "postbell-size"}),
 ]
+
+Moment = Annotated[datetime, BeforeValidator(_moment)]
+"""A date or a time, in UTC unless it has an offset."""
 
 ConfigPath = Annotated[Path, BeforeValidator(_beside_config)]
 """An absolute path. A relative one starts at `folder` in the validation context, if given."""
@@ -214,6 +227,12 @@ class CoalesceRule(Settings):
     aggregation: Aggregation = setting(
         "latest", "`latest` keeps the last event's data; `merge` joins all of it, key by key."
     )
+
+    def due(self, first_event: float, last_event: float) -> float:
+        """When a group is to be released whose events came at these times."""
+        if self.strategy == "batch":
+            return first_event + self.window
+        return min(last_event + self.window, first_event + (self.max_wait or 10 * self.window))
 
     @model_validator(mode="after")
     def _max_wait_can_apply(self) -> Self:

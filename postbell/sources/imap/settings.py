@@ -1,7 +1,6 @@
 """The settings of the `imap` source."""
 
 import re
-from datetime import UTC, datetime
 from typing import Any, Literal, Self
 
 from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
@@ -13,6 +12,7 @@ from postbell.settings import (
     ByteSize,
     ConfigFile,
     Duration,
+    Moment,
     Null,
     Port,
     Settings,
@@ -124,7 +124,7 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
     start_from_beginning: bool = Field(
         True, description="If false, deliver only mail that arrives after the first poll."
     )
-    since: datetime | None = Field(
+    since: Moment | None = Field(
         None,
         description="Leave mail received before this date or time (UTC by default) out of the "
         "backfill.",
@@ -242,15 +242,3 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
         for name in names:
             _check_mailbox(name)
         return names
-
-    @field_validator("since", mode="before")
-    @classmethod
-    def _iso_date(cls, value: Any) -> datetime | None:
-        # Pydantic would read "2026" as a number of seconds since 1970.
-        if value is None:
-            return None
-        try:
-            moment = datetime.fromisoformat(str(value))
-        except ValueError:
-            raise ValueError("write it as 2026-01-31 or 2026-01-31T09:00:00+01:00") from None
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

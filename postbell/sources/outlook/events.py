@@ -6,6 +6,7 @@ from hashlib import sha256
 import msgspec
 
 from postbell.events import Event
+from postbell.mail.data_keys import ATTACHMENT_KEYS, MESSAGE_KEYS
 from postbell.mail.events import mail_events
 from postbell.sources.base import EventTypes
 from postbell.sources.outlook.graph import Mime
@@ -13,16 +14,10 @@ from postbell.sources.outlook.settings import OutlookSettings
 from postbell.sources.outlook.state import Mail
 
 _KNOWN_MAIL = {"mailbox", "id", "message_id", "flags"}
-_MAIL = _KNOWN_MAIL | {
-    *("subject", "from", "to", "cc", "bcc", "reply_to", "sender", "in_reply_to", "references"),
-    *("date", "bounce", "auto_reply", "text", "html", "is_attachment", "attachments"),
-    *("omitted", "size"),
-}
 
 EVENT_TYPES: EventTypes = {
-    "outlook.message_received": _MAIL | {"headers", "raw"},
-    "outlook.attachment_received": _MAIL
-    | {"attachment_filename", "attachment_body", "attachment_url"},
+    "outlook.message_received": _KNOWN_MAIL | MESSAGE_KEYS | {"size"},
+    "outlook.attachment_received": _KNOWN_MAIL | ATTACHMENT_KEYS | {"size"},
     "outlook.message_failed": _KNOWN_MAIL | {"error"},
     "outlook.flags_changed": _KNOWN_MAIL | {"added", "removed"},
     "outlook.message_moved": _KNOWN_MAIL | {"previous_mailbox"},

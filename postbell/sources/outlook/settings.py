@@ -1,14 +1,13 @@
 """The settings of the `outlook` source."""
 
-from datetime import UTC, datetime
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 from pydantic import Field, field_validator
 
 from postbell.http.settings import HttpSourceSettings
 from postbell.mail.settings import MailSettings
 from postbell.oauth.settings import Access, MicrosoftSettings
-from postbell.settings import Text, TextList, setting
+from postbell.settings import Moment, Text, TextList, setting
 
 
 class Cloud(NamedTuple):
@@ -47,7 +46,7 @@ class OutlookSettings(MicrosoftSettings, HttpSourceSettings, MailSettings):
     start_from_beginning: bool = setting(
         True, "If false, deliver only mail that arrives after the first poll."
     )
-    since: datetime | None = setting(
+    since: Moment | None = setting(
         None, "Leave mail received before this date or time (UTC by default) out of the backfill."
     )
     batch_size: int = setting(50, "Most mails that are downloaded and stored together.", ge=1)
@@ -103,15 +102,3 @@ class OutlookSettings(MicrosoftSettings, HttpSourceSettings, MailSettings):
                 uses = " ".join(use.title() for use in WELL_KNOWN if use != "inbox")
                 raise ValueError(f"Outlook has no special use {name}; use one of {uses}")
         return names
-
-    @field_validator("since", mode="before")
-    @classmethod
-    def _iso_date(cls, value: Any) -> datetime | None:
-        # Pydantic would read "2026" as a number of seconds since 1970.
-        if value is None:
-            return None
-        try:
-            moment = datetime.fromisoformat(str(value))
-        except ValueError:
-            raise ValueError("write it as 2026-01-31 or 2026-01-31T09:00:00+01:00") from None
-        return moment if moment.tzinfo else moment.replace(tzinfo=UTC)

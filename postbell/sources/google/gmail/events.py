@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from postbell.events import Event
 from postbell.mail.addresses import read_addresses
+from postbell.mail.data_keys import ATTACHMENT_KEYS, MESSAGE_KEYS
 from postbell.mail.errors import UnreadableMail
 from postbell.mail.events import MAX_SUMMARY, mail_events
 from postbell.mail.headers import (
@@ -26,19 +27,11 @@ from postbell.sources.google.gmail.settings import GmailSettings
 from postbell.sources.google.gmail.state import Change
 
 _IDS = ("threadId", "messageId")
-_MAIL = (
-    *_IDS,
-    *("snippet", "from", "to", "allTo", "allCc", "subject", "date", "labelIds", "omitted"),
-    *("cc", "bcc", "reply_to", "sender", "message_id", "in_reply_to", "references"),
-    *("bounce", "auto_reply", "text", "html", "is_attachment", "attachments"),
-)
+_OWN_KEYS = {*_IDS, "snippet", "allTo", "allCc", "labelIds"}
 EVENT_TYPES: EventTypes = {
-    "gmail.message_received": (*_MAIL, "headers", "raw"),
-    "gmail.message_sent": (*_MAIL, "headers", "raw"),
-    "gmail.attachment_received": (
-        *_MAIL,
-        *("attachment_filename", "attachment_body", "attachment_url"),
-    ),
+    "gmail.message_received": _OWN_KEYS | MESSAGE_KEYS,
+    "gmail.message_sent": _OWN_KEYS | MESSAGE_KEYS,
+    "gmail.attachment_received": _OWN_KEYS | ATTACHMENT_KEYS,
     "gmail.message_deleted": _IDS,
     "gmail.message_failed": (*_IDS, "error"),
     "gmail.label_added": (*_IDS, "labelIds", "allLabelIds"),
