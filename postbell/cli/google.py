@@ -2,7 +2,7 @@
 
 import shlex
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -43,8 +43,12 @@ def google() -> None:
     help=f"Comma-separated: {', '.join(_SCOPES)}, or a scope's URL.",
 )
 @click.option("--token", "path", required=True, type=_FILE, help="The token file to write.")
-def auth(credentials_file: Path | None, scopes: str, path: Path) -> None:
-    """Sign in and write a file for `token_file`. It needs no config and no Redis."""
+@config_option
+def auth(credentials_file: Path | None, scopes: str, path: Path, config_path: Path) -> None:
+    """Sign in and write a file for `token_file`.
+
+    It needs no Redis, and a config only for the `base_url` or `ca_file` of its Google sources.
+    """
     from postbell.oauth import google_files
     from postbell.oauth.browser import Browser
     from postbell.oauth.google import NEW_CLIENT, GoogleUser
@@ -59,7 +63,7 @@ def auth(credentials_file: Path | None, scopes: str, path: Path) -> None:
         client = google_files.client_in(google_files.read_token_file(path))
     else:
         raise PostbellError(f"Google needs to know your app: {NEW_CLIENT}, add --credentials-file.")
-    grant = GoogleUser("", access, GoogleSettings())
+    grant = GoogleUser("", access, GoogleSettings(**_connection(config_path, path)))
     grant.sign_in_command = _auth_command(scopes, path)
     with google_files.token_file_writer(path) as write, Browser(click.echo) as browser:
         tokens = grant.sign_in(client, browser, SIGN_IN_TIMEOUT)
@@ -71,10 +75,7 @@ def auth(credentials_file: Path | None, scopes: str, path: Path) -> None:
 @source_argument
 @config_option
 @click.option("--token-file", type=_FILE, help="Use this file in place of a source's login.")
-@click.pass_context
-def list_calendars(
-    context: click.Context, source: str | None, config_path: Path, token_file: Path | None
-) -> None:
+def list_calendars(source: str | None, config_path: Path, token_file: Path | None) -> None:
     """List the names and ids of the calendars that SOURCE or a token file can read."""
     from postbell.config.loader import load_config
     from postbell.oauth.supply import TokenSupply
@@ -87,14 +88,29 @@ def list_calendars(
         with open_vaults(config) as vaults:
             _print_calendars(settings, TokenSupply(name, settings, vaults.of(name)))
         return
-    keys: dict[str, object] = {"type": "google_calendar", "token_file": token_file}
-    if source or context.get_parameter_source("config_path") != click.core.ParameterSource.DEFAULT:
-        _, configured = _calendar_source(load_config(config_path), source)
-        keys |= configured.model_dump(include={"base_url", "ca_file"})
-    settings = CalendarSettings.model_validate(keys)
+    keys = _connection(config_path, token_file, source)
+    settings = CalendarSettings(type="google_calendar", token_file=token_file, **keys)
     tokens = TokenSupply("", settings, TrialVault())
     tokens.grant.sign_in_command = _auth_command("calendar", token_file)
     _print_calendars(settings, tokens)
+
+
+def _connection(config_path: Path, token_file: Path, source: str | None = None) -> dict[str, Any]:
+    """How a Google source reaches Google, if a source or a config was named."""
+    from postbell.config.loader import load_config
+    from postbell.sources.google.settings import GoogleSourceSettings
+
+    given_by = click.get_current_context().get_parameter_source("config_path")
+    if source is None and given_by != click.core.ParameterSource.COMMANDLINE:
+        return {}
+    config = load_config(config_path)
+    if source is not None:
+        found: list[GoogleSourceSettings] = [_calendar_source(config, source)[1]]
+    else:
+        found = [it for it in config.sources.values() if isinstance(it, GoogleSourceSettings)]
+    path = token_file.expanduser().resolve()
+    its_users = [it for it in found if it.token_file and it.token_file.resolve() == path]
+    return (its_users or found)[0].model_dump(include={"base_url", "ca_file"}) if found else {}
 
 
 def _scope_urls(text: str) -> tuple[str, ...]:

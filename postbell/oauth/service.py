@@ -6,6 +6,9 @@ from postbell.http.settings import HttpSourceSettings
 from postbell.http.transport import Response
 from postbell.oauth.supply import TokenSupply
 
+FIRST_BACK_OFF_SECONDS = 2
+"""After a rate limit that names no wait. Both vendors ask to double it, as failed polls do."""
+
 
 class OAuthService(Service):
     def __init__(

@@ -199,8 +199,8 @@ def test_no_call_starts_after_a_failure_while_an_earlier_one_runs():
 @pytest.mark.parametrize(
     ("status", "reason", "kind", "wait"),
     [
-        (403, "userRateLimitExceeded", Unavailable, 30),
-        (429, "", Unavailable, 30),
+        (403, "userRateLimitExceeded", Unavailable, 2),
+        (429, "", Unavailable, 2),
         (403, "dailyLimitExceeded", Unavailable, 3600),
         (403, "accessNotConfigured", Unavailable, 0),
         (403, "insufficientPermissions", CredentialsRejected, 0),

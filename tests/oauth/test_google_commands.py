@@ -24,12 +24,18 @@ class Calendars:
     def events_list(self, _call, _calendar_id):
         return {"kind": "calendar#events", "items": [], "nextSyncToken": "1"}
 
+    def calendars_get(self, call, _calendar_id):
+        return {"id": call.user}
+
 
 class Drive:
     name = "drive"
 
     def changes_getStartPageToken(self, _call):
         return {"startPageToken": "1"}
+
+    def about_get(self, call):
+        return {"user": {"emailAddress": call.user}}
 
 
 @pytest.fixture
@@ -112,6 +118,14 @@ def test_google_auth_writes_a_private_token_file_that_sources_use(postbell, clou
     assert BOB in postbell.call(*listing, cloud.token_file(BOB, "calendar.readonly"))
     refusal = postbell.call(*listing, cloud.token_file(BOB, "gmail.readonly"), exit_code=1)
     assert "postbell google auth --scopes calendar --token" in refusal
+
+
+def test_google_auth_takes_the_base_url_of_a_named_config(postbell, cloud):
+    postbell.configure(sources={"gmail": {"base_url": cloud.url, "token_file": "t.json"}})
+    options = ["--credentials-file", cloud.tokens.client_file(), "--scopes", "gmail"]
+    arguments = ["auth", *options, "--token", "t.json", "-c", "config.yaml"]
+    sign_in(postbell, cloud.tokens, *arguments, group="google", at_page=consent)
+    assert json.loads((postbell.folder / "t.json").read_text())["refresh_token"]
 
 
 def test_google_auth_refuses_bad_options_before_the_sign_in(postbell, cloud):

@@ -100,4 +100,5 @@ class GoogleAccount(Account):
         self.service.tokens.refresh_tokens |= self._grants
 
     def throttled(self):
-        return ApiError(403, "userRateLimitExceeded", "User Rate Limit Exceeded").reply
+        wait = {"Retry-After": "30"}
+        return ApiError(403, "userRateLimitExceeded", "User Rate Limit Exceeded", wait).reply

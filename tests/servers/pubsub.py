@@ -155,7 +155,8 @@ class PubSub:
     projects_subscriptions_setIamPolicy = projects_topics_setIamPolicy
 
     def projects_subscriptions_pull(self, call, *_):
-        backlog, deadline = self._subscribed(call), time.monotonic() + 60
+        backlog = self._subscribed(call)
+        deadline = time.monotonic() + (0 if call.json.get("returnImmediately") else 60)
         self.pulls_waiting += 1
         while not (backlog.ready() or self.is_closed or time.monotonic() > deadline):
             self._lock.wait(0.1)

@@ -2,6 +2,7 @@
 
 import random
 from base64 import b64decode
+from contextlib import suppress
 from email.message import EmailMessage
 from functools import partial
 from pathlib import Path
@@ -12,7 +13,7 @@ from pydantic import ValidationError
 from postbell.errors import CredentialsRejected, NotYet, Unavailable
 from postbell.sources.google.gmail import scan
 from postbell.sources.google.gmail.events import EVENT_TYPES
-from postbell.testing.stand_in import pass_through
+from postbell.testing.stand_in import Reply, pass_through
 from tests.servers.gmail import Gmail
 from tests.servers.google_cloud import ADA, ApiError, GoogleCloud
 from tests.sources.rig import SourceRig
@@ -113,6 +114,15 @@ def test_a_poll_with_nothing_new_is_one_request(inbox):
     inbox.cloud.requests.clear()
     assert inbox.poll() == []
     assert [it.path for it in inbox.cloud.requests] == ["/gmail/v1/users/me/history"]
+
+
+def test_an_empty_list_of_messages_needs_no_estimate(inbox):
+    inbox.cloud.intercept = lambda it, right: (
+        Reply({"messages": []}) if it.path.endswith("/messages") else right()
+    )
+    inbox.start()
+    mail = inbox.receive()
+    assert inbox.poll() == received(mail)
 
 
 def test_drafts_are_silent_until_sent(inbox):
@@ -258,15 +268,33 @@ def test_one_record_beyond_the_quota_finishes(inbox):
     assert inbox.drain() == (received(*mails), 1)
 
 
+def test_a_backlog_finishes_under_a_rate_limit_tighter_than_a_batch(inbox):
+    inbox.start()
+    mails, allowance = [inbox.receive() for _ in range(30)], []
+
+    def limit(request, right):
+        if "/messages/" in request.path and next(allowance[-1], None) is None:
+            return ApiError(429, "rateLimitExceeded", "Too many requests.").reply
+        return right()
+
+    inbox.cloud.intercept = limit
+    for _ in range(4):
+        allowance.append(iter(range(10)))
+        with suppress(Unavailable):
+            inbox.poll()
+    assert brief(inbox.rig.events) == received(*mails)
+
+
 def test_a_rate_limit_keeps_what_was_read_before_it(inbox):
     inbox.start(quota_per_minute=100_000)
     mails = [inbox.receive() for _ in range(52)]
     inbox.fail(mails[-1], ApiError(429, "rateLimitExceeded", "Too many concurrent requests"))
     with pytest.raises(Unavailable) as caught:
         inbox.poll()
-    assert caught.value.retry_after and brief(inbox.rig.events) == received(*mails[:50])
+    assert caught.value.retry_after and len(inbox.rig.events) >= 50
     inbox.cloud.intercept = pass_through
-    assert inbox.poll() == received(*mails[50:])
+    inbox.poll()
+    assert brief(inbox.rig.events) == received(*mails)
 
 
 @pytest.mark.parametrize("status", [400, 500])

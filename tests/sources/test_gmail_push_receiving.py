@@ -107,6 +107,22 @@ class TestPull:
         with pytest.raises(Unavailable, match=r"bob cannot pull.*403.*setup gmail-push"):
             loop(puller(inlet)).result(20)
 
+    def test_polls_show_a_subscription_that_cannot_be_pulled(self, cloud, inlet, loop):
+        rig = SourceRig("bob", **cloud.source(BOB))
+        puller = GmailGateway([rig.source()]).listeners()[SUBSCRIPTION]
+        for woken in ([], ["bob"], ["bob"]):
+            with pytest.raises(Unavailable):
+                loop(puller(inlet)).result(20)
+            assert inlet.woken == woken
+        rig.poll()
+        assert f"No notifications come from {SUBSCRIPTION}" in rig.pages[-1].problem
+        cloud.add_subscription(BOB)
+        cloud.pubsub.backlogs[SUBSCRIPTION].due.clear()
+        loop(GmailGateway([rig.source()]).listeners()[SUBSCRIPTION](inlet))  # As after a restart.
+        wait_until(lambda: len(inlet.woken) > 1)
+        rig.poll()
+        assert rig.pages[-1].problem == ""
+
     def test_nothing_is_acknowledged_before_the_wake_up(self, cloud, inlet, loop, backlog):
         puller = gateway(ada=cloud.source()).listeners()[SUBSCRIPTION]
         cloud.pubsub.ack_deadline, inlet.is_down = 0.2, True

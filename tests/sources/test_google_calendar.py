@@ -7,7 +7,7 @@ from zoneinfo import ZoneInfo
 import pytest
 
 from postbell.config.loader import load_config
-from postbell.errors import Unavailable
+from postbell.errors import CredentialsRejected, Unavailable
 from postbell.testing.sources import SourceSuite
 from postbell.testing.stand_in import Reply, pass_through
 from tests.servers.google_calendar import Calendar, in_days, open_calendar_account
@@ -265,6 +265,18 @@ def test_new_credentials_keep_the_cursor_only_for_the_same_account(account, cale
     rig.settings |= account.settings("bo@example.org")
     assert rig.poll() == []
     item = other.add("Bo's")
+    assert facts(rig.poll()) == [("created", item)]
+
+
+def test_a_sign_in_as_another_user_than_username_is_refused(account, calendar):
+    rig = watch(account, username="Ada@example.org")
+    item = calendar.add("Ada's")
+    account.api.calendars["bo@example.org"] = Calendar()
+    rig.settings |= account.settings("bo@example.org")
+    for call in (rig.poll, rig.source().check):
+        with pytest.raises(CredentialsRejected, match=r"that of bo@example\.org, not of Ada@"):
+            call()
+    rig.settings |= account.settings()
     assert facts(rig.poll()) == [("created", item)]
 
 

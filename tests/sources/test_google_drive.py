@@ -1,15 +1,19 @@
 """The `google_drive` source, against its stand-in."""
 
+import time
+
 import pytest
 
 from postbell.config.loader import load_config
-from postbell.errors import Unavailable
+from postbell.errors import CredentialsRejected, Unavailable
 from postbell.testing.running import Running
 from postbell.testing.sources import SourceSuite
 from postbell.testing.stand_in import Reply, pass_through
 from postbell.testing.waiting import wait_until
 from tests.servers.google_drive import DOC, FOLDER, open_drive_account
 from tests.sources.rig import SourceRig
+
+LONG_AGO = {"createdTime": "2020-05-01T09:00:00Z", "modifiedTime": "2020-05-02T09:00:00Z"}
 
 
 class TestSuite(SourceSuite):
@@ -121,6 +125,38 @@ def test_changes_during_the_baseline_are_reported(account, drive):
     )
 
 
+def test_the_log_tells_of_what_the_baseline_took_for_granted(account, drive):
+    *_, moved, trashed = (drive.add(name, **LONG_AGO) for name in "abcde")
+    rig = SourceRig(**account.settings())
+    assert rig.poll(most_pages=1) == []
+    drive.change(moved, parents=["archive"])
+    drive.change(trashed, trashed=True)
+    assert facts(rig.poll()) == [("trashed", trashed), ("updated", moved)]
+    assert rig.events[0].data["parentIds"] == ["archive"]
+    rig.forget_event_ids()
+    drive.change(moved, starred=True)
+    assert rig.poll() == []
+
+
+def test_a_file_made_during_the_baseline_is_created_whatever_our_clock(account, drive, monkeypatch):
+    for name in "abc":
+        drive.add(name)
+    account.service.tokens.lifetime, clock = 7200, time.time
+    monkeypatch.setattr(time, "time", lambda: clock() + 600)
+    rig = SourceRig(**account.settings())
+    assert rig.poll(most_pages=1) == []
+    added = drive.add("d")
+    assert facts(rig.poll()) == [("created", added)]
+
+
+def test_a_change_without_a_version_counts(account, drive):
+    file = drive.add("Plan")
+    rig = watch(account)
+    drive.edit(file)
+    del drive.files[file]["version"]
+    assert facts(rig.poll()) == [("updated", file)]
+
+
 def test_a_poll_reads_only_the_changes(account, drive):
     files = [drive.add(str(number)) for number in range(20)]
     rig = watch(account)
@@ -165,6 +201,17 @@ def test_a_move_between_drives_is_a_move(account, drive, origin, target):
     assert facts(rig.poll()) == [("moved", file)]
     drive.delete(file)
     assert facts(rig.poll()) == [("removed", file)]
+
+
+def test_drives_that_cannot_be_listed_are_learnt_from_the_log(account, drive):
+    account.service.intercept = lambda it, right: (
+        Reply(b"", 404) if it.path.endswith(("/drives", "/about")) else right()
+    )
+    rig = watch(account)
+    drive.join("team")
+    mine, theirs = drive.add("Mine"), drive.add("Theirs", drive="team")
+    assert facts(rig.poll() + rig.poll()) == sorted([("created", mine), ("created", theirs)])
+    assert rig.pages[-1].problem == ""
 
 
 def test_a_failing_drive_does_not_stop_the_others(account, drive):
@@ -261,6 +308,50 @@ def test_another_account_starts_afresh(account, drive):
     assert (rig.poll(), rig.snapshots[""]) == ([], {})
 
 
+def test_a_sign_in_as_another_user_than_username_is_refused(account, drive):
+    rig = watch(account, username="Ada@example.org")
+    file = drive.add("Plan")
+    rig.settings |= account.settings("bo@example.org")
+    for call in (rig.poll, rig.source().check):
+        with pytest.raises(CredentialsRejected, match=r"that of bo@example\.org, not of Ada@"):
+            call()
+    rig.settings |= account.settings()
+    assert facts(rig.poll()) == [("created", file)]
+
+
+@pytest.mark.parametrize(
+    ("rule", "befores"),
+    [
+        ({"strategy": "debounce"}, "0004"),
+        ({"strategy": "debounce", "max_wait": 100}, "0034"),
+        ({"strategy": "batch"}, "0034"),
+        ({"strategy": "batch", "match": "*.file_moved"}, "0234"),
+    ],
+)
+def test_a_diff_covers_the_edits_that_a_rule_joins(account, drive, monkeypatch, rule, befores):
+    file, start = drive.add("Plan", "0", DOC), time.time()
+    rules = [{"match": "google.drive.*", "window": 100} | rule]
+    rig = watch(account, bootstrap_mode="full_snapshot", coalesce=rules)
+    for text, seconds in [("2", 0), ("3", 80), ("4", 160), ("5", 400)]:
+        monkeypatch.setattr(time, "time", lambda seconds=seconds: start + seconds)
+        drive.edit(file, text)
+        rig.poll()
+    assert "".join(it.data["contentDiff"]["changes"][0]["before"] for it in rig.events) == befores
+    drive.delete(file)
+    rig.poll()
+    assert rig.snapshots[""] == {}
+
+
+def test_a_renaming_that_ends_a_burst_carries_its_diff(account, drive):
+    file = drive.add("Plan", "one", "text/plain")
+    rules = [{"match": "*", "strategy": "debounce", "window": "5m"}]
+    rig = watch(account, bootstrap_mode="full_snapshot", coalesce=rules)
+    drive.edit(file, "two")
+    rig.poll()
+    drive.edit(file, name="Final plan")
+    assert rig.poll()[0].data["contentDiff"]["changes"] == [{"before": "one", "after": "two"}]
+
+
 def test_edits_are_debounced_by_real_workers(account, drive, tmp_path):
     file = drive.add("Plan", "one", DOC)
     rule = {"match": "google.drive.file_updated", "strategy": "debounce", "window": "3s"}
@@ -272,7 +363,7 @@ def test_edits_are_debounced_by_real_workers(account, drive, tmp_path):
         wait_until(running.events)
         [event] = running.events()
     assert event["meta"]["coalesced_count"] == 2
-    assert event["data"]["contentDiff"]["changes"] == [{"before": "two", "after": "three"}]
+    assert event["data"]["contentDiff"]["changes"] == [{"before": "one", "after": "three"}]
 
 
 def test_an_inboxclaw_config_loads(tmp_path):

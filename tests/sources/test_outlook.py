@@ -8,7 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from postbell.errors import NotYet, Unavailable
+from postbell.errors import CredentialsRejected, NotYet, Unavailable
 from postbell.sources.base import Poll
 from postbell.sources.imap.event_types import EVENT_TYPES as IMAP_TYPES
 from postbell.sources.outlook.source import OutlookSource
@@ -284,6 +284,16 @@ def test_an_inbox_with_a_new_id_is_found(rig, box):
     assert summaries(rig.poll()) == ["a"]
 
 
+def test_an_inbox_that_cannot_be_looked_up_is_read_by_its_name(rig, graph, box):
+    missing = graph_error(404, "ErrorItemNotFound")
+    graph.intercept = lambda it, right: missing if it.path.endswith("/inbox") else right()
+    add(box, "a")
+    assert kinds(rig.poll()) == [("message_received", "INBOX")]
+    answer(graph, "/inbox", missing)
+    with pytest.raises(CredentialsRejected, match="has a mailbox"):
+        rig.source().check()
+
+
 def test_turns_of_one_page_get_through_everything(rig, box):
     rig.settings |= {"mailbox": "*", "batch_size": 2}
     for folder in (box.inbox, box.sent):
@@ -348,6 +358,13 @@ def test_four_requests_run_at_once_and_no_more(rig, graph, box):
     graph.intercept = count
     assert summaries(rig.poll()) == list("abcdefghijkl")
     assert max(counts) == 4
+
+
+def test_throttling_that_names_no_wait_begins_with_a_short_one(rig, graph):
+    answer(graph, "/mailFolders", graph_error(429, "TooManyRequests"))
+    with pytest.raises(Unavailable) as caught:
+        rig.poll()
+    assert caught.value.retry_after == 2
 
 
 def test_throttling_keeps_what_was_downloaded_and_blames_no_mail(rig, graph, box):

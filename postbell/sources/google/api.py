@@ -9,9 +9,8 @@ import msgspec
 
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
 from postbell.http.headers import LONGEST_RETRY_AFTER, retry_after
-from postbell.http.service import THROTTLED_SECONDS
 from postbell.http.transport import Response
-from postbell.oauth.service import OAuthService
+from postbell.oauth.service import FIRST_BACK_OFF_SECONDS, OAuthService
 
 _RATE_LIMITS = {"rateLimitExceeded", "userRateLimitExceeded", "RATE_LIMIT_EXCEEDED"}
 _DAILY_LIMITS = {"dailyLimitExceeded", "quotaExceeded"}
@@ -49,7 +48,7 @@ class GoogleApi(OAuthService):
         text, reasons = self.describe(response), self.reasons(response)
         asked = retry_after(response.headers) or _retry_time(self.complaint(response))
         if response.status == 429 or reasons & _RATE_LIMITS:
-            return Unavailable(text, retry_after=asked or THROTTLED_SECONDS)
+            return Unavailable(text, retry_after=asked or FIRST_BACK_OFF_SECONDS)
         if reasons & _DAILY_LIMITS:
             return Unavailable(text, retry_after=asked or _DAILY_LIMIT_SECONDS)
         if reasons & _NEEDS_CONSENT:

@@ -14,6 +14,7 @@ from postbell.events import Event, encode_json
 from postbell.http.transport import NoAnswer
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll
+from postbell.sources.google.identity import fingerprint
 
 P = TypeVar("P")
 
@@ -61,8 +62,7 @@ def open_cursor(
     poll: Poll, shape: type[Cursor[P]], tokens: TokenSupply, ask_owner: Callable[[], str | None]
 ) -> Generator[Page, None, Cursor[P]]:
     """The stored cursor, or a new one if the credentials are now another account's."""
-    refresh_token = (tokens.stored() or tokens.grant.first_tokens()).refresh_token
-    login = sha256(refresh_token.encode()).hexdigest()[:16]
+    login = fingerprint(tokens)
     cursor = msgspec.convert(poll.cursor, shape) if poll.cursor else None
     if cursor and cursor.login == login:
         return cursor

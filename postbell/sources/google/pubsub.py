@@ -51,9 +51,9 @@ class PubSub(GoogleApi):
             return Denied(str(failure))
         return failure
 
-    def pull(self, name: str) -> list[Received]:
-        """Blocks until there are messages, or the service ends the wait."""
-        body = {"maxMessages": _MOST_IN_A_PULL}
+    def pull(self, name: str, *, at_once: bool = False) -> list[Received]:
+        """Unless `at_once`, it blocks until there are messages, or the service ends the wait."""
+        body = {"maxMessages": _MOST_IN_A_PULL} | ({"returnImmediately": True} if at_once else {})
         response = self.request("POST", _path(name, ":pull"), json=body, allow=[504])
         return [] if response.status == 504 else self.read(response, _Pulled).received_messages
 

@@ -10,9 +10,10 @@ from typing import Annotated, Any, Generic, TypeVar
 import msgspec
 
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
+from postbell.http.headers import retry_after
 from postbell.http.service import segment
 from postbell.http.transport import Response, TooLarge
-from postbell.oauth.service import OAuthService
+from postbell.oauth.service import FIRST_BACK_OFF_SECONDS, OAuthService
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Quota
 from postbell.sources.outlook.settings import OutlookSettings
@@ -134,9 +135,13 @@ class Graph(OAuthService):
         response = self._get(f"{self._mailbox}/mailFolders/{name}", allow=[404])
         if response.status != 404:
             return self.read(response, FolderItem)
-        if name == "inbox":  # Graph also hides a mailbox that the user may not read.
-            raise self.rejection(response)
-        return None
+        if name != "inbox":
+            return None
+        try:  # Its name does for an id, and its mail is all that is needed of it.
+            self.messages(name, None)
+        except Missing:  # Graph also hides a mailbox that the user may not read.
+            raise self.rejection(response) from None
+        return FolderItem(id=name)
 
     def folders(self, link: str | None) -> Delta[FolderItem]:
         start = f"{self._mailbox}/mailFolders/delta?$select=displayName,parentFolderId"
@@ -188,8 +193,9 @@ class Graph(OAuthService):
             return self.rejection(response)
         if response.status == 404:
             return Missing(str(failure))
-        if response.status == 429 and isinstance(failure, Unavailable):
-            return Throttled(str(failure), retry_after=failure.retry_after)
+        if response.status == 429:
+            wait = retry_after(response.headers) or FIRST_BACK_OFF_SECONDS
+            return Throttled(str(failure), retry_after=wait)
         return failure
 
     def rejection(self, response: Response) -> CredentialsRejected:

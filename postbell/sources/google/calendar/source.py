@@ -14,6 +14,7 @@ from postbell.sources.google.calendar.events import EVENT_TYPES
 from postbell.sources.google.calendar.feed import CalendarFeed, Items, Place, events_path
 from postbell.sources.google.calendar.settings import CalendarSettings
 from postbell.sources.google.feeds import Cursor, open_cursor, read_feeds
+from postbell.sources.google.identity import require_user
 
 URL = "https://www.googleapis.com/calendar/v3"
 
@@ -32,7 +33,7 @@ class CalendarSource(Source[CalendarSettings]):
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         api = self._api(poll.login_timeout)
-        cursor = yield from open_cursor(poll, Cursor[Place], api.tokens, partial(_owner, api))
+        cursor = yield from open_cursor(poll, Cursor[Place], api.tokens, partial(self._owner, api))
         feeds = {}
         for calendar_id in self.settings.calendar_ids:
             settings = self.settings.for_calendar(calendar_id)
@@ -44,6 +45,7 @@ class CalendarSource(Source[CalendarSettings]):
 
     def check(self) -> None:
         api = self._api()
+        self._owner(api)
         for calendar_id in self.settings.calendar_ids:
             try:
                 api.get(events_path(calendar_id), Items, maxResults=1)
@@ -54,13 +56,14 @@ class CalendarSource(Source[CalendarSettings]):
         tokens = TokenSupply(self.name, self.settings, self.vault)
         return GoogleApi(URL, self.settings, tokens, login_timeout)
 
-
-def _owner(api: GoogleApi) -> str | None:
-    """The primary calendar's id is its owner's address. A token for events alone may not ask."""
-    response = api.request("GET", "/calendars/primary", allow=(403, 404))
-    failure = api.failure(response)
-    if response.status == 404 or isinstance(failure, CredentialsRejected):
-        return None
-    if failure:
-        raise failure
-    return api.read(response, _Calendar).id.lower()
+    def _owner(self, api: GoogleApi) -> str | None:
+        """The primary calendar's id is its owner's address. A token for events may not ask."""
+        response = api.request("GET", "/calendars/primary", allow=(403, 404))
+        failure = api.failure(response)
+        if response.status == 404 or isinstance(failure, CredentialsRejected):
+            return None
+        if failure:
+            raise failure
+        address = api.read(response, _Calendar).id.lower()
+        require_user(self.settings, api.tokens, address)
+        return address

@@ -47,6 +47,7 @@ class Change(msgspec.Struct, rename="camel"):
     time: str | None = None
     removed: bool = False
     file: File | None = None
+    drive_id: str | None = None
 
 
 _FILE_FIELDS = ",".join(File.__struct_encode_fields__)
@@ -90,13 +91,13 @@ class _Start(msgspec.Struct, rename="camel"):
     start_page_token: str
 
 
-class _User(msgspec.Struct, rename="camel"):
+class User(msgspec.Struct, rename="camel"):
     email_address: str | None = None
     permission_id: str | None = None
 
 
 class _About(msgspec.Struct):
-    user: _User
+    user: User
 
 
 class Refused(Unavailable):
@@ -108,21 +109,23 @@ class TokenRefused(Unavailable):
 
 
 class DriveApi(GoogleApi):
-    def owner(self) -> str | None:
+    def user(self) -> User:
+        """Without its fields if Google will not say."""
         try:
-            user = self.read(self._ask("/about", {"fields": "user"}), _About).user
+            return self.read(self._ask("/about", {"fields": "user"}), _About).user
         except Refused:
-            return None
-        return user.permission_id or user.email_address
+            return User()
 
     def shared_drives(self) -> dict[str, str] | None:
         """Their names by id, or None if the token's scope does not allow asking."""
 
         def fetch(token: str | None) -> _Drives:
-            return self.get("/drives", _Drives, pageSize=100, pageToken=token)
+            return self.read(self._ask("/drives", {"pageSize": 100, "pageToken": token}), _Drives)
 
         try:
             replies = list(paged(fetch, lambda it: it.next_page_token))
+        except Refused:  # That is no reason to leave My Drive unread.
+            return {}
         except CredentialsRejected:
             self.start_token(MY_DRIVE)  # Raises if it is the login itself that is refused.
             return None
@@ -135,7 +138,7 @@ class DriveApi(GoogleApi):
     def changes(
         self, drive_id: str, token: str, *, only_my_drive: bool, corpus_removals: bool
     ) -> Changes:
-        fields = f"changes(fileId,time,removed,file({_FILE_FIELDS}))"
+        fields = f"changes(fileId,driveId,time,removed,file({_FILE_FIELDS}))"
         query = {
             **_scope(drive_id, token, only_my_drive),
             "restrictToMyDrive": only_my_drive,

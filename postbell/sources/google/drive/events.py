@@ -1,7 +1,7 @@
 """Turns two states of a file into events."""
 
 from collections.abc import Iterator
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import Any, Self
 
 import msgspec
@@ -13,6 +13,7 @@ from postbell.sources.google.feeds import read_time
 
 PREFIX = "google.drive.file_"
 _FOLDER = "application/vnd.google-apps.folder"
+_LOGGING_DELAY = timedelta(seconds=2)
 _COMMON = (
     *("fileId", "name", "mimeType", "parentIds", "owners", "driveId", "modificationDate"),
     *("description", "lastModifyingUser", "webViewLink", "size"),
@@ -41,10 +42,12 @@ class Known(msgspec.Struct, array_like=True):
     modified_time: str | None
     md5_checksum: str | None
     shared_with_me_time: str | None
+    is_from_baseline: bool = False
+    """Whether a first listing took this state for granted, with no event."""
 
     @classmethod
     def of(cls, file: File) -> Self:
-        return cls(*(getattr(file, name) for name in cls.__struct_fields__))
+        return msgspec.convert(file, cls, from_attributes=True)
 
 
 def what_happened(before: Known | None, file: File) -> Iterator[str]:
@@ -66,6 +69,20 @@ def what_happened(before: Known | None, file: File) -> Iterator[str]:
         yield "updated"
     if file.trashed and not before.trashed:
         yield "trashed"
+
+
+def what_probably_happened(file: File, time: str | None) -> list[str]:
+    """For a change in the log whose earlier state is unknown, which Drive cannot tell either."""
+    if file.trashed:
+        return ["trashed"]
+    if _is_about(time, file.created_time) or _is_about(time, file.shared_with_me_time):
+        return list(what_happened(None, file))
+    return [] if file.mime_type == _FOLDER else ["updated"]
+
+
+def _is_about(time: str | None, other: str | None) -> bool:
+    one, two = read_time(time), read_time(other)
+    return bool(one and two and abs(one - two) <= _LOGGING_DELAY)
 
 
 def file_event(

@@ -18,7 +18,13 @@ from postbell.sources.google.drive.api import (
     Refused,
     TokenRefused,
 )
-from postbell.sources.google.drive.events import PREFIX, Known, what_happened
+from postbell.sources.google.drive.events import (
+    PREFIX,
+    Known,
+    file_event,
+    what_happened,
+    what_probably_happened,
+)
 from postbell.sources.google.drive.ledger import Ledger
 from postbell.sources.google.drive.settings import DriveSettings
 from postbell.sources.google.feeds import Feed, happened_since, new_listing_number
@@ -39,6 +45,8 @@ class Place(msgspec.Struct):
     synced_at: float
     token: str | None = None
     listing: Listing | None = None
+    overlaps_baseline: bool = False
+    """Whether the log from `token` on may have changes that the first listing already showed."""
     failed_downloads: int = 0
     """For the reply that `token` or the listing is at."""
 
@@ -57,7 +65,9 @@ class Account:
 
     def home_of(self, file: File | Known) -> str:
         """The user's log has files of shared drives too, but only their own logs are complete."""
-        return file.drive_id if file.drive_id and file.drive_id in self.places else MY_DRIVE
+        drive_id = file.drive_id or MY_DRIVE
+        place = self.places.get(drive_id)
+        return drive_id if drive_id in self.memberships or (place and place.token) else MY_DRIVE
 
 
 class DriveFeed(Feed):
@@ -94,9 +104,9 @@ class DriveFeed(Feed):
                 place.listing = Listing(new_listing_number(), is_baseline=True)
         if place.listing:
             yield from self._read_listing(place.listing)
-            place.listing = None
+            place.overlaps_baseline, place.listing = place.listing.is_baseline, None
         yield from self._read_log()
-        place.synced_at = self._account.began
+        place.synced_at, place.overlaps_baseline = self._account.began, False
 
     def _start_again(self) -> None:
         place = self._place
@@ -145,7 +155,7 @@ class DriveFeed(Feed):
 
     def _leave(self) -> Iterator[None]:
         for file_id, before in self._ledger.files.items():
-            if before.drive_id == self._id:
+            if self._account.home_of(before) == self._id:
                 self._ledger.remove(file_id, before, None)
                 if self._ledger.is_full:
                     yield
@@ -166,6 +176,7 @@ class DriveFeed(Feed):
         seen = set()
         for change in changes:
             if not (file_id := change.file_id):
+                self._note_drive(change)
                 continue
             before = self._ledger.files.get(file_id) if file_id in seen else known.get(file_id)
             seen.add(file_id)
@@ -177,6 +188,11 @@ class DriveFeed(Feed):
             if self._ledger.is_full:
                 yield
 
+    def _note_drive(self, change: Change) -> None:
+        """The log tells of a drive that the user joins, also where drives cannot be listed."""
+        if change.drive_id and not change.removed and not self._settings.restrict_to_my_drive:
+            self._account.places.setdefault(change.drive_id, Place(self._place.synced_at))
+
     def _note_removal(self, file_id: str, before: Known, change: Change) -> None:
         """A file that moves to another drive is also removed from the log of the first."""
         has_other_drives = len(self._account.places) > 1
@@ -187,21 +203,31 @@ class DriveFeed(Feed):
             self._ledger.remove(file_id, before, change.time)
 
     def _note(self, before: Known | None, file: File, when: str | None) -> None:
-        listing = self._place.listing
-        if before and file.version < before.version:
+        listing, now = self._place.listing, Known.of(file)
+        if before and 0 < file.version < before.version:  # Another log has told of a later state.
             kinds, now = [], before
         elif not before and listing and listing.is_baseline:
-            kinds, now = self._recent(file), Known.of(file)
+            kinds = self._recent(file)
+            now.is_from_baseline = not kinds
+        elif before and self._is_hidden_by_baseline(before, file):
+            kinds = what_probably_happened(file, when)
         else:
-            kinds, now = list(what_happened(before, file)), Known.of(file)
-        if before:
-            is_same_content = file.md5_checksum and file.md5_checksum == before.md5_checksum
-            needs_text = "updated" in kinds and not is_same_content
-        else:
-            needs_text = bool(kinds) or self._settings.bootstrap_mode == "full_snapshot"
-        diff = self._refresh_text(file) if needs_text else None
-        self._ledger.report(kinds, before, file, when, diff)
+            kinds = list(what_happened(before, file))
+        diff = self._refresh_text(file) if self._needs_text(before, file, kinds) else None
+        self._ledger.events += [file_event(kind, before, file, when, diff) for kind in kinds]
         self._ledger.files.put(file.id, now, listing.number if listing else 0)
+
+    def _is_hidden_by_baseline(self, before: Known, file: File) -> bool:
+        """Whether the first listing reached the file only after this change."""
+        as_listed = msgspec.structs.replace(Known.of(file), is_from_baseline=True)
+        return self._place.overlaps_baseline and not self._place.listing and before == as_listed
+
+    def _needs_text(self, before: Known | None, file: File, kinds: list[str]) -> bool:
+        if not before or "created" in kinds:
+            return bool(kinds) or self._settings.bootstrap_mode == "full_snapshot"
+        is_same_content = file.md5_checksum and file.md5_checksum == before.md5_checksum
+        # A renaming that ends a burst of edits must carry their diff.
+        return "updated" in kinds and (not is_same_content or self._ledger.texts.are_edits_joined)
 
     def _recent(self, file: File) -> list[str]:
         """What happened to a file between the start of watching and its baseline."""
@@ -225,4 +251,4 @@ class DriveFeed(Feed):
             # The old text stays, so that the next diff covers this edit too.
             self.problem = f"File {file.id} is reported without its diff. {error}"
             return None
-        return self._ledger.replace_text(file.id, text)
+        return self._ledger.texts.replace(file.id, text)

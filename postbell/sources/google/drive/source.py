@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Generator
+from functools import partial
 
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll, Source
@@ -11,6 +12,7 @@ from postbell.sources.google.drive.feed import Account, DriveFeed, Place
 from postbell.sources.google.drive.ledger import Ledger
 from postbell.sources.google.drive.settings import DriveSettings
 from postbell.sources.google.feeds import Cursor, open_cursor, read_feeds
+from postbell.sources.google.identity import require_user
 
 _NARROW_SCOPE = (
     "Shared drives cannot be listed without the scope drive.readonly; sign in again with it, "
@@ -28,7 +30,7 @@ class DriveSource(Source[DriveSettings]):
 
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         api, began = self._api(poll.login_timeout), time.time()
-        cursor = yield from open_cursor(poll, Cursor[Place], api.tokens, api.owner)
+        cursor = yield from open_cursor(poll, Cursor[Place], api.tokens, partial(self._owner, api))
         only_my_drive = self.settings.restrict_to_my_drive
         memberships = {} if only_my_drive else api.shared_drives()
         places = cursor.places
@@ -41,7 +43,14 @@ class DriveSource(Source[DriveSettings]):
         yield from read_feeds(poll, cursor, feeds, _NARROW_SCOPE if memberships is None else "")
 
     def check(self) -> None:
-        self._api().start_token(MY_DRIVE)
+        api = self._api()
+        api.start_token(MY_DRIVE)
+        self._owner(api)
+
+    def _owner(self, api: DriveApi) -> str | None:
+        user = api.user()
+        require_user(self.settings, api.tokens, user.email_address or "")
+        return user.permission_id or user.email_address
 
     def _api(self, login_timeout: float | None = None) -> DriveApi:
         tokens = TokenSupply(self.name, self.settings, self.vault)

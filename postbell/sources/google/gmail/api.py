@@ -86,8 +86,8 @@ class BadMessage(Unavailable):
     """Gmail did not give one message, for a reason that may lie with that message."""
 
 
-Fetched = Message | BadMessage | None
-"""None for a message that no longer exists."""
+Fetched = Message | Unavailable | None
+"""An error is a `BadMessage` or a rate limit. None stands for a message that no longer exists."""
 
 
 class GmailApi(GoogleApi):
@@ -138,7 +138,7 @@ class GmailApi(GoogleApi):
         if response.status == 400:
             return None
         listing = self.read(response, Listing)
-        if listing == Listing():
+        if listing == Listing() and "messages" not in self.read(response, dict[str, object]):
             raise Unavailable("Gmail sent a list of messages that cannot be read: it is blank.")
         return listing
 
@@ -149,9 +149,20 @@ class GmailApi(GoogleApi):
         return min(most, self.settings.quota_per_minute // 2 // self._message_units)
 
     def messages(self, ids: Sequence[str]) -> dict[str, Fetched]:
-        if ids:
-            self.spend(len(ids) * self._message_units)
-        return dict(zip(ids, in_parallel(self._message, ids, _AT_ONCE), strict=True))
+        """A rate limit loses none that came before it, or a tight one would let no batch end."""
+        fetched: dict[str, Fetched] = {}
+
+        def fetch(message_id: str) -> None:
+            fetched[message_id] = self._message(message_id)
+
+        try:
+            for start in range(0, len(ids), _AT_ONCE):
+                group = ids[start : start + _AT_ONCE]
+                self.spend(len(group) * self._message_units)
+                in_parallel(fetch, group, _AT_ONCE)
+        except Unavailable as rate_limit:
+            return dict.fromkeys(ids, rate_limit) | fetched
+        return fetched
 
     def _message(self, message_id: str) -> Fetched:
         if self.settings.reads_content:

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 
 from postbell.sources.base import Source
 from postbell.sources.gateway import Endpoint, Gateway, Listener
-from postbell.sources.google.gmail.push_login import Login
 from postbell.sources.google.gmail.push_puller import Puller
 
 if TYPE_CHECKING:
@@ -29,8 +28,8 @@ class GmailGateway(Gateway["Source[GmailSettings]"]):
         return endpoints
 
     def listeners(self) -> Mapping[str, Listener]:
-        logins: defaultdict[str, dict[Login, Source[GmailSettings]]] = defaultdict(dict)
+        sources = defaultdict[str, list["Source[GmailSettings]"]](list)
         for source in self.sources:
-            if (push := source.settings.push) and push.subscription and not push.endpoint:
-                logins[push.subscription].setdefault(Login.of(source.settings).for_pubsub(), source)
-        return {name: Puller(name, its_logins) for name, its_logins in logins.items()}
+            if (push := source.settings.push) and push.pulled_subscription:
+                sources[push.pulled_subscription].append(source)
+        return {name: Puller(name, its_sources) for name, its_sources in sources.items()}

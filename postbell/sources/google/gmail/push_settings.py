@@ -33,6 +33,10 @@ class Push(Settings):
         return self.topic.split("/")[1]
 
     @property
+    def pulled_subscription(self) -> str | None:
+        return None if self.endpoint else self.subscription
+
+    @property
     def served_path(self) -> str:
         return self.path or unquote(urlsplit(self.endpoint or "").path)
 

@@ -14,7 +14,7 @@ from pydantic import ValidationError
 
 from postbell.errors import CredentialsRejected, Unavailable
 from postbell.oauth.supply import TokenSupply
-from postbell.sources.base import Poll, Source, Vault
+from postbell.sources.base import Source, Vault
 from postbell.sources.google.api import GoogleApi
 from postbell.sources.google.gmail.push_login import Login
 from postbell.sources.google.gmail.push_watchers import WATCH_SECONDS, Watchers, Wish
@@ -63,9 +63,7 @@ class _Watch(msgspec.Struct):
     expiration: int
 
 
-def keep_watch(
-    source: "Source[GmailSettings]", api: GoogleApi, poll: Poll, state: Any
-) -> WatchResult:
+def keep_watch(source: "Source[GmailSettings]", api: GoogleApi, state: Any) -> WatchResult:
     """Call it in every poll, also without `push`, once the history has been read to its end.
 
     `state` is that of the last result, at first None. No request is made while the watch is

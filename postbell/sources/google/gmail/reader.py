@@ -6,6 +6,7 @@ from typing import Any
 
 import msgspec
 
+from postbell.errors import Unavailable
 from postbell.events import Event
 from postbell.sources.base import Page, Poll
 from postbell.sources.google.gmail import events
@@ -31,7 +32,7 @@ class Reader:
         self.chunks = Memory(poll.snapshots, f"{cursor.address} chunk ", list[str])
         """The ids that a scan has yet to read."""
         self.events: list[Event] = []
-        self._page_bytes = poll.page_bytes
+        self._poll = poll
 
     def page(self, **fields: Any) -> Page:
         """Everything since the last page."""
@@ -48,12 +49,14 @@ class Reader:
             for change in batch:
                 message = fetched.get(change.message.id)
                 needs = _COPIES_IN_EVENTS * len(getattr(message, "raw", None) or "")
-                if size and size + needs > self._page_bytes:
+                if size and size + needs > self._poll.page_bytes:
                     yield done
                     size = 0
                 if error := self._try(change, message):
-                    if self._is_worth_waiting_for(change):
-                        self.cursor.strikes += 1
+                    is_bad = isinstance(error, BadMessage)
+                    if not is_bad or self._is_worth_waiting_for(change):
+                        self.cursor.strikes += is_bad
+                        self._poll.last_page = False  # Or the error would go unheard.
                         yield done
                         raise error
                     self._set_aside(change, error)
@@ -67,7 +70,9 @@ class Reader:
         batch, fetched = self._fetch([change for change, _ in waiting])
         self.cursor.set_aside = waiting[len(batch) :]
         for change, deadline in waiting[: len(batch)]:
-            if self._try(change, fetched.get(change.message.id)):
+            if error := self._try(change, fetched.get(change.message.id)):
+                if not isinstance(error, BadMessage):
+                    raise error
                 self.cursor.set_aside.append((change, deadline))
 
     def _fetch(self, changes: Sequence[Change]) -> tuple[Sequence[Change], Mapping[str, Fetched]]:
@@ -82,8 +87,8 @@ class Reader:
                 ids[change.message.id] = None
         return changes, self.api.messages(list(ids))
 
-    def _try(self, change: Change, message: Fetched) -> BadMessage | None:
-        if isinstance(message, BadMessage):
+    def _try(self, change: Change, message: Fetched) -> Unavailable | None:
+        if isinstance(message, Unavailable):
             if self.ledger.needs_message(change):
                 return message
             message = None
@@ -103,7 +108,7 @@ class Reader:
         is_known = any(other.message.id == change.message.id for other, _ in aside)
         return not is_known and self.cursor.strikes < _MOST_STRIKES
 
-    def _set_aside(self, change: Change, error: BadMessage) -> None:
+    def _set_aside(self, change: Change, error: Unavailable) -> None:
         self.cursor.strikes = 0
         self.cursor.set_aside.append((change, time.time() + _GIVE_UP_SECONDS))
         self.events.append(events.failure(change.message, str(error)))

@@ -2,22 +2,22 @@
 
 from collections.abc import Generator, Iterator
 from dataclasses import replace
-from hashlib import sha256
 
 import msgspec
 
-from postbell.errors import CredentialsRejected
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll, Source, Vault
 from postbell.sources.google.gmail.api import GmailApi, Profile
 from postbell.sources.google.gmail.events import EVENT_TYPES
 from postbell.sources.google.gmail.history import read_history
 from postbell.sources.google.gmail.push import GmailGateway
+from postbell.sources.google.gmail.push_puller import pull_problem
 from postbell.sources.google.gmail.push_watch import keep_watch, stop_watch
 from postbell.sources.google.gmail.reader import Reader
 from postbell.sources.google.gmail.scan import begin_scan, mark_start, run_scan
 from postbell.sources.google.gmail.settings import GmailSettings
 from postbell.sources.google.gmail.state import Cursor
+from postbell.sources.google.identity import fingerprint, require_user
 from postbell.sources.snapshots import Memory
 
 _RETRY_SECONDS = 300
@@ -34,20 +34,21 @@ class GmailSource(Source[GmailSettings]):
         tokens = TokenSupply(self.name, self.settings, self.vault)
         api = GmailApi(self.settings, tokens, self.quota, poll.login_timeout)
         cursor: Cursor | None = msgspec.convert(poll.cursor, Cursor | None)
-        login = _fingerprint(tokens)
+        login = fingerprint(tokens)
         if not cursor or cursor.login != login:
             cursor = yield from self._meet_account(api, poll, cursor, login)
         api.address = cursor.address
         reader = Reader(api, cursor, poll)
 
         yield from self._catch_up(reader)
-        watch = keep_watch(self, api, poll, cursor.watch)
+        watch = keep_watch(self, api, cursor.watch)
         if cursor.watch != watch.state:
             cursor.watch = watch.state
             yield reader.page(problem=watch.problem, poll_within=watch.poll_within)
         if cursor.scan:  # A backfill can take hours, so new mail and the watch go first.
             yield from run_scan(reader)
-        problems, waits = [watch.problem], [watch.poll_within]
+        problems = [watch.problem, pull_problem(self.settings.push, self.vault)]
+        waits = [watch.poll_within]
         if cursor.set_aside:
             reader.retry()
         if cursor.set_aside:
@@ -102,24 +103,5 @@ class GmailSource(Source[GmailSettings]):
 
     def _profile(self, api: GmailApi) -> Profile:
         profile = api.profile()
-        wanted, found = self.settings.username, profile.email_address
-        # A service account gets the user that it asks for, also by an alias.
-        if wanted and not self.settings.service_account_file and _plain(wanted) != _plain(found):
-            raise CredentialsRejected(
-                f"The sign-in is that of {found}, not of {wanted}. Correct `username`, or "
-                f"{api.tokens.grant.advice}."
-            )
+        require_user(self.settings, api.tokens, profile.email_address)
         return profile
-
-
-def _fingerprint(tokens: TokenSupply) -> str:
-    """Changes with the credentials, but not as access tokens come and go."""
-    refresh_token = (tokens.stored() or tokens.grant.first_tokens()).refresh_token
-    return sha256(f"{tokens.key}{refresh_token}".encode()).hexdigest()[:16]
-
-
-def _plain(address: str) -> str:
-    """Gmail's own addresses have several spellings."""
-    name, _, domain = address.strip().lower().partition("@")
-    is_gmail = domain in ("gmail.com", "googlemail.com", "")
-    return name.replace(".", "") if is_gmail else f"{name}@{domain}"
