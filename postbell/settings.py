@@ -228,11 +228,15 @@ class CoalesceRule(Settings):
         "latest", "`latest` keeps the last event's data; `merge` joins all of it, key by key."
     )
 
+    @property
+    def longest_wait(self) -> float:
+        return self.max_wait or 10 * self.window
+
     def due(self, first_event: float, last_event: float) -> float:
         """When a group is to be released whose events came at these times."""
         if self.strategy == "batch":
             return first_event + self.window
-        return min(last_event + self.window, first_event + (self.max_wait or 10 * self.window))
+        return min(last_event + self.window, first_event + self.longest_wait)
 
     @model_validator(mode="after")
     def _max_wait_can_apply(self) -> Self:

@@ -31,7 +31,7 @@ def group_for(event: Event, source: str, rules: Sequence[CoalesceRule]) -> tuple
     rule = next((rule for rule in rules if matches(rule.match, event.event_type)), None)
     if rule is None or event.entity_id is None:
         return None
-    window, max_wait = round(rule.window * 1000), round((rule.max_wait or 10 * rule.window) * 1000)
+    window, max_wait = round(rule.window * 1000), round(rule.longest_wait * 1000)
     name = short_hash(f"{source}\0{event.event_type}\0{event.entity_id}", 12)
     return name, Group(rule.strategy, rule.aggregation, window, max_wait)
 

@@ -280,6 +280,14 @@ def test_a_sign_in_as_another_user_than_username_is_refused(account, calendar):
     assert facts(rig.poll()) == [("created", item)]
 
 
+@pytest.mark.parametrize("scope", ["calendar.readonly", "calendar.events.readonly"])
+def test_adding_username_keeps_the_cursor(account, calendar, scope):
+    rig = watch(account, scope=scope)
+    item = calendar.add("Meanwhile")
+    rig.settings["username"] = "ada@example.org"
+    assert facts(rig.poll()) == [("created", item)]
+
+
 def test_a_token_for_events_alone_will_do(account, calendar):
     rig = watch(account, scope="calendar.events.readonly")
     item = calendar.add("Review")

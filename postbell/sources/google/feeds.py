@@ -24,7 +24,7 @@ _DELETIONS_PER_PAGE = 1000
 
 class Cursor(msgspec.Struct, Generic[P]):
     owner: str | None
-    """Whose account it is, if the token may ask."""
+    """Whose account it is, if the token may ask or the config says."""
     login: str
     """A hash of the credentials for which `owner` was asked."""
     places: dict[str, P] = {}
@@ -66,7 +66,7 @@ def open_cursor(
     cursor = msgspec.convert(poll.cursor, shape) if poll.cursor else None
     if cursor and cursor.login == login:
         return cursor
-    owner = ask_owner()
+    owner = ask_owner() or (tokens.grant.access.user or "").lower() or None
     if cursor and (owner == cursor.owner or not owner or not cursor.owner):
         return msgspec.structs.replace(cursor, owner=owner or cursor.owner, login=login)
     stale = [key for key, _ in poll.snapshots.scan("")]

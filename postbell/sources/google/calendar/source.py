@@ -27,10 +27,6 @@ class CalendarSource(Source[CalendarSettings]):
     settings_class = CalendarSettings
     event_types = EVENT_TYPES
 
-    @property
-    def account(self) -> str:
-        return (self.settings.username or "").lower()
-
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         api = self._api(poll.login_timeout)
         cursor = yield from open_cursor(poll, Cursor[Place], api.tokens, partial(self._owner, api))

@@ -24,10 +24,6 @@ class DriveSource(Source[DriveSettings]):
     settings_class = DriveSettings
     event_types = EVENT_TYPES
 
-    @property
-    def account(self) -> str:
-        return (self.settings.username or "").lower()
-
     def poll(self, poll: Poll) -> Generator[Page, None, None]:
         api, began = self._api(poll.login_timeout), time.time()
         cursor = yield from open_cursor(poll, Cursor[Place], api.tokens, partial(self._owner, api))
