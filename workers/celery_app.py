@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import redis
 from celery import signals
 
 from postbell.broker import new_celery_app
@@ -21,6 +22,8 @@ def exit_on_error() -> Iterator[None]:
         yield
     except PostbellError as error:
         sys.exit(f"Error: {error}")
+    except redis.RedisError as error:
+        sys.exit(f"Error: Redis failed: {error}")
 
 
 @exit_on_error()
@@ -34,7 +37,8 @@ app = new_celery_app(_node_config)
 @signals.setup_logging.connect
 def _set_up_logs(**_: Any) -> None:
     with exit_on_error():
-        set_up_logs(node_of(app).redact)
+        node = node_of(app)
+        set_up_logs(node.redact, node.config.log_format)
 
 
 @signals.beat_init.connect

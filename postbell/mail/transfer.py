@@ -12,7 +12,9 @@ _NOT_BASE64 = bytes(byte for byte in range(256) if not re.match(rb"[A-Za-z0-9+/=
 _CLEAN_ENDING = re.compile(rb"[A-Za-z0-9+/\r\n]*+[=\s]*+")
 _BASE64_RUN = re.compile(rb"[^=]{2,}")
 # Mailing lists append their footer to an encoded body.
-_FOOTER = re.compile(rb"(?:=\r?\n|\n\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|\n-- ?\r?$", re.M)
+_FOOTER = re.compile(
+    rb"\n(?:(?:(?<==\n)|(?<==\r\n)|\r?\n)(?![A-Za-z0-9+/=]*+[ \t\r]*+$)|-- ?\r?$)", re.M
+)
 _PROSE = re.compile(rb"\s*+(?![A-Za-z0-9+/]{20})[^\n]{0,200}?(?:\w [^\n]{0,40}?\w \w|<[a-zA-Z!])")
 _PADDED_SOFT_BREAK = re.compile(rb"=[ \t]++(?=\r?\n)")
 _DOUBLED_SIGN = re.compile(rb"==")  # Twice as fast as `in`.
@@ -36,10 +38,13 @@ def is_prose(body: bytes) -> bool:
 
 
 def _decode_quoted_printable(body: bytes) -> bytes:
+    decoded = binascii.a2b_qp(body)
+    if b"=" not in decoded:  # Both faults below leave one.
+        return decoded
     # Of equals signs that were left unencoded, binascii would drop every other one.
     if _DOUBLED_SIGN.search(body):
         body = body.replace(b"==", b"=3D=").replace(b"==", b"=3D=")
-    decoded = binascii.a2b_qp(body)
+        decoded = binascii.a2b_qp(body)
     # Looked for in the result, where equals signs are few and the search is quick.
     if not _PADDED_SOFT_BREAK.search(decoded):
         return decoded

@@ -10,6 +10,8 @@ import re
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import count
+from time import monotonic
 from typing import Any
 
 from imapclient import IMAPClient
@@ -25,6 +27,7 @@ from postbell.sources.imap.errors import (
 )
 from postbell.sources.imap.replies import UID_CODE, Mailbox, Reply
 from postbell.sources.imap.transport import Socket, Transport
+from postbell.sources.slots import Slot
 
 _MAX_LINE = 8 * 2**20
 _MAX_TEXT = 24 * 2**20
@@ -42,7 +45,7 @@ def quote(text: bytes) -> bytes:
 
 
 class Connection:
-    """Runs one command at a time. `secrets` are struck from whatever the server says."""
+    """Runs one exchange at a time. `secrets` are struck from whatever the server says."""
 
     client: IMAPClient
 
@@ -53,20 +56,28 @@ class Connection:
         self.uid_validity: int | None = None
         """Of the open mailbox."""
         self.completion = ""
-        """The text of the last tagged reply."""
+        """The text of the tagged replies to the last commands sent."""
+        self.slot: Slot | None = None
+        """Held for it while it is in the cache, if its host has limits."""
+        self.round_trip = float("inf")
+        """The seconds that the quickest command took."""
         self._secrets = secrets
         self._reader = transport.reader()
-        self._commands = 0
-        self._awaited_tag: bytes | None = None
+        self._numbers = count(1)
+        self._awaited_tags: tuple[bytes, ...] = ()
 
     @property
     def ready(self) -> bool:
         """False while a reply is unread, and for good once reading one has failed."""
-        return self._awaited_tag is None
+        return not self._awaited_tags
 
     def greet(self) -> None:
         """Read the greeting and the capabilities."""
         self.client = _Client(self)
+
+    def drop_client(self) -> None:
+        """Only the login needs it, and thousands of connections are kept."""
+        del self.client
 
     def start_tls(self, context: ssl.SSLContext) -> None:
         self.send(b"STARTTLS")
@@ -77,36 +88,42 @@ class Connection:
         self.client._imap.untagged_responses.clear()
         self.client._imap._get_capabilities()
 
-    def send(self, command: bytes) -> None:
-        self._commands += 1
-        self._awaited_tag = b"p%d " % self._commands
-        self.transport.send(self._awaited_tag + command + b"\r\n")
+    def send(self, *commands: bytes) -> None:
+        """The server may answer several commands in any order, and mix their replies."""
+        lines = {b"p%d " % next(self._numbers): command + b"\r\n" for command in commands}
+        self._awaited_tags, self._sent_at = tuple(lines), monotonic()
+        self.transport.send(b"".join(tag + line for tag, line in lines.items()))
 
     def replies(self, literal_bytes: int = SMALL_LITERALS) -> Iterator[Reply]:
-        """Yield the untagged replies to the command sent, and raise unless it ends in OK."""
-        tag = self._awaited_tag
-        assert tag
+        """Yield the untagged replies to the commands sent, and raise unless all end in OK."""
+        assert self._awaited_tags
         self._text_room, self._literal_room = _MAX_TEXT, literal_bytes
-        while not (line := self._line().lstrip()).startswith(tag):
-            if status := _STATUS.match(line):
+        completions = []
+        while tags := self._awaited_tags:
+            line = self._line().lstrip()
+            if line.startswith(tags):
+                self._awaited_tags = tuple(tag for tag in tags if not line.startswith(tag))
+                completions.append(self.printable(line.partition(b" ")[2]))
+            elif status := _STATUS.match(line):
                 self._heed(status[1].upper(), line)
                 yield Reply(line, [])
             elif line.startswith(b"* "):
                 yield self._with_literals(line)
             elif line and self._literal_room < literal_bytes:
                 raise Garbled("The server sent a mail of another length than it announced.")
-        self._awaited_tag = None
-        self.completion = self.printable(line[len(tag) :])
-        if not self.completion.upper().startswith("OK"):
-            raise_if_account_limited(self.transport.host, self.completion)
-            refusal = NotUnderstood if self.completion.upper().startswith("BAD") else Refused
-            raise refusal(f'{self.transport.host} said "{self.completion}".')
+        self.round_trip = min(self.round_trip, monotonic() - self._sent_at)
+        self.completion = " ".join(completions)
+        if refusals := [said for said in completions if not said.upper().startswith("OK")]:
+            raise_if_account_limited(self.transport.host, " ".join(dict.fromkeys(refusals)))
+            refusal = NotUnderstood if refusals[0].upper().startswith("BAD") else Refused
+            raise refusal(f'{self.transport.host} said "{refusals[0]}".')
 
     def printable(self, said: bytes | str) -> str:
         """The server's words, fit for an error: some servers echo the command they refuse."""
         text = said.decode(errors="replace") if isinstance(said, bytes) else said
         for secret in self._secrets:
-            text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
+            if secret in text:  # Compiling the pattern costs more than a whole quiet poll.
+                text = re.sub(rf"(?<!\w){re.escape(secret)}(?!\w)", "***", text)
         return printable(text[:300]).strip()
 
     def release(self) -> Socket:
@@ -114,7 +131,6 @@ class Connection:
         released = self.transport.release()
         self._reader.close()
         self.mailboxes = None
-        del self.client
         return released
 
     def close(self) -> None:
@@ -123,6 +139,8 @@ class Connection:
             with suppress(ConnectionLost):
                 self.send(b"LOGOUT")
         self.transport.close()
+        if self.slot:
+            self.slot.release()
 
     def _heed(self, status: bytes, line: bytes) -> None:
         if status == b"BYE":
@@ -142,7 +160,8 @@ class Connection:
         return line.rstrip()
 
     def _with_literals(self, line: bytes) -> Reply:
-        first, texts, literals = line, [], list[bytes]()
+        first, texts = line, []
+        literals: list[bytes] = []
         while line.endswith(b"}") and (marker := _LITERAL.search(line, max(len(line) - 24, 0))):
             size = int(marker[1])
             self._literal_room -= size
@@ -159,6 +178,9 @@ class Connection:
 
 class _Imaplib(imaplib.IMAP4):
     """imaplib, with its documented I/O methods pointed at our transport."""
+
+    # With a random prefix for its tags it compiles a pattern, at a tenth of a login's CPU.
+    tagpre = property(lambda _self: b"PBL", lambda _self, _random: None)
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection

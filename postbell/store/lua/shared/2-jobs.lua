@@ -16,9 +16,11 @@ local function extend(lease)
   call('ZADD', K.DUE .. lease.kind, now + args.lease_ms, lease.name)
 end
 
--- A free worker takes a wake-up within milliseconds, so only an older one shows a lack of slots.
+-- Whether another job waits for the slot of the turn that holds `args.lease`.
 local function others_wait(queue)
-  return call('ZCOUNT', K.WAITING .. queue, '-inf', now - 250) > 0
+  local home = queue == 'poll' and args.lease and call('HGET', K.SOURCE .. args.lease.name, 'home')
+  if home and has_old_wakeups(passed_to(home)) then return true end
+  return has_old_wakeups(K.WAITING .. queue)
 end
 
 local function stop_waiting(kind, name)
@@ -33,6 +35,7 @@ local function unschedule(kind, name)
   if kind == 'source' then
     call('HDEL', K.PAUSED, name)
     call('HDEL', K.PROGRESS, name)
+    call('ZREM', passed_to(call('HGET', K.SOURCE .. name, 'home') or ''), name)
   end
 end
 
