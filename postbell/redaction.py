@@ -42,16 +42,19 @@ class Redactor:
     """Looks pieces of the text up among the secrets, so their number does not slow it."""
 
     def __init__(self, secrets: Iterable[str]) -> None:
-        self._secrets = {
-            form for secret in secrets if secret.strip() for form in _spellings(secret)
-        }
-        self._short_lengths: set[int] = set()
-        self._lengths_by_start: dict[str, set[int]] = defaultdict(set)
-        for secret in self._secrets:
-            if len(secret) < _SHORT:
-                self._short_lengths.add(len(secret))
+        self._secrets: set[str] = set()
+        self._short_lengths: frozenset[int] = frozenset()
+        self._lengths_by_start: dict[str, frozenset[int]] = defaultdict(frozenset)
+        self.add(secrets)
+
+    def add(self, secrets: Iterable[str]) -> None:
+        """Sets that another thread may be going through are replaced, not changed."""
+        for form in (form for secret in secrets if secret.strip() for form in _spellings(secret)):
+            self._secrets.add(form)
+            if len(form) < _SHORT:
+                self._short_lengths |= {len(form)}
             else:
-                self._lengths_by_start[secret[:_SHORT]].add(len(secret))
+                self._lengths_by_start[form[:_SHORT]] |= {len(form)}
 
     def __call__(self, text: str) -> str:
         pieces: list[str] = []

@@ -169,7 +169,8 @@ def _api_role(config: Config, stack: ExitStack, *, asked: bool) -> Callable[[], 
         log.info("api.skipped %s", error)
         return None
     listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # Connections inherit it.
-    log.info("api.started on %s, port %d", *listener.getsockname()[:2])
+    host, port = listener.getsockname()[:2]
+    log.info("api.started status page at http://%s:%d/", f"[{host}]" if ":" in host else host, port)
 
     def run() -> None:
         node = node_of(app)

@@ -77,7 +77,6 @@ def auth(credentials_file: Path | None, scopes: str, path: Path, config_path: Pa
 @click.option("--token-file", type=_FILE, help="Use this file in place of a source's login.")
 def list_calendars(source: str | None, config_path: Path, token_file: Path | None) -> None:
     """List the names and ids of the calendars that SOURCE or a token file can read."""
-    from postbell.config.loader import load_config
     from postbell.oauth.supply import TokenSupply
     from postbell.sources.google.calendar.settings import CalendarSettings
     from postbell.store.account_config import load_with_accounts

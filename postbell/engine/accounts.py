@@ -4,7 +4,7 @@ import logging
 import threading
 import time
 from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -26,21 +26,11 @@ _FOLLOW_SECONDS = 0.2
 log = logging.getLogger(__name__)
 
 
-class GrowingRedactor(Redactor):
-    def add(self, secrets: Iterable[str]) -> None:
-        """Sets that another thread may be going through are replaced, not changed."""
-        more = Redactor(secrets)
-        self._secrets |= more._secrets
-        self._short_lengths = self._short_lengths | more._short_lengths
-        for start, lengths in more._lengths_by_start.items():
-            self._lengths_by_start[start] = self._lengths_by_start[start] | lengths
-
-
 class Accounts:
     def __init__(
         self,
         vaults: Vaults,
-        redact: GrowingRedactor,
+        redact: Redactor,
         build: Callable[[str, SourceSettings, str], Source[Any]],
     ) -> None:
         self.pushes: dict[str, Push] = {}

@@ -16,10 +16,10 @@ from postbell.api.paths import sink_endpoints
 from postbell.config.model import Config
 from postbell.connectors import build_gateways, build_sink, build_source
 from postbell.data_dir import secret_key
-from postbell.engine.accounts import Accounts, GrowingRedactor, Sources
+from postbell.engine.accounts import Accounts, Sources
 from postbell.engine.leases import Leases
 from postbell.errors import PostbellError
-from postbell.redaction import printable
+from postbell.redaction import Redactor, printable
 from postbell.settings import SourceSettings
 from postbell.sinks.base import Outlet
 from postbell.sources.base import Source
@@ -60,7 +60,7 @@ class Node:
         require_secret_key(config)
         self.config = config
         self.max_backlog = config.max_backlog
-        self.redact = GrowingRedactor(config.secrets())
+        self.redact = Redactor(config.secrets())
         self.sinks = {name: build_sink(name, each) for name, each in config.sinks.items()}
         self.sink_locks = {name: threading.Lock() for name in self.sinks}
         self._send_wakeups = send_wakeups
@@ -86,7 +86,7 @@ class Node:
             vetting.vet_store(store, patience=5)
             if max_memory := vetting.vet_server(store):
                 self.max_backlog = min(self.max_backlog, max_memory // 2)
-            vetting.stamp(store, None)
+            vetting.stamp(store)
             if not secret_key(self.config) and count_accounts(store):
                 raise no_secret_key()
             self.vaults.unlock(store)
@@ -157,7 +157,7 @@ class Node:
             try:
                 self.leases.renew()
                 if not nodes.report_alive(self.store, self.id) and self._manifest:
-                    vetting.stamp(self.store, None)
+                    vetting.stamp(self.store)
                     with suppress(WrongKey):  # It was rotated, and the open data key still holds.
                         self.vaults.unlock(self.store)
                     nodes.announce(self.store, self.id, self._manifest, starting=False)

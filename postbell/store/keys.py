@@ -4,7 +4,7 @@ A name that ends in a colon is completed by what its comment starts with. Names 
 always come last, so no two keys can collide.
 """
 
-STORE = "postbell:store"  # hash: format, the encrypted data key, counters, limits
+STORE = "postbell:store"  # hash: format, the encrypted data key, counters, limits, throughput
 NODES = "postbell:nodes"  # hash: node -> its sources, sinks and limits
 NODE_EXPIRY = "postbell:node-expiry"  # zset: node -> when it counts as gone
 STOPPED_NODES = "postbell:stopped-nodes"  # set of those that stopped cleanly and are not gone yet

@@ -113,7 +113,7 @@ def open_vaults(config: Config) -> Iterator[Vaults]:
 
 def unlocked_vaults(store: Store, config: NodeConfig) -> Vaults:
     """The caller may be the first to store something, so this records the format and the key."""
-    vetting.stamp(store, None)
+    vetting.stamp(store)
     vaults = Vaults(store, config)
     vaults.unlock(store)
     return vaults

@@ -1,6 +1,5 @@
 """Checks at start-up that a Redis will keep what we store, and that its data is ours to read."""
 
-import hmac
 import logging
 import time
 from typing import Any
@@ -85,21 +84,6 @@ def _vet_format(store: Store) -> None:
         )
 
 
-def vet_key(store: Store, secret_key: str | None) -> None:
-    found = store.redis.hget(keys.STORE, "key_check")
-    if secret_key and found and found != _key_check(secret_key):
-        raise ConfigError(
-            "secret_key: it differs from the key that this store was started with; "
-            "use that key on every node."
-        )
-
-
-def stamp(store: Store, secret_key: str | None) -> None:
-    """Record the format and the key in a store that has none yet, and refuse others."""
-    stamps = {"format": FORMAT, "key_check": secret_key and _key_check(secret_key).decode()}
-    store.run("stamp_store", stamps={name: value for name, value in stamps.items() if value})
-    vet_key(store, secret_key)
-
-
-def _key_check(secret_key: str) -> bytes:
-    return hmac.new(secret_key.encode(), b"postbell key check", "sha256").hexdigest().encode()
+def stamp(store: Store) -> None:
+    """Record the format in a store that has none yet."""
+    store.run("stamp_store", stamps={"format": FORMAT})
