@@ -94,5 +94,7 @@ class Inbound:
             raise Unavailable("The source at this URL has just changed, or cannot run here.")
         reply = await endpoint(Request(headers, body), self._inlet)
         if reply.body is None:
-            return Response(status_code=reply.status)
-        return json_reply(reply.body, reply.status)
+            return Response(status_code=reply.status, headers=reply.headers)
+        response = json_reply(reply.body, reply.status)
+        response.headers.update(reply.headers)
+        return response

@@ -133,7 +133,7 @@ class _ConfigFile:
         model = settings_model(catalog, section, path, self.problems, is_named="type" in entry)
         if not model:
             return None
-        self._variables.fill_in(section, model.variables, line)
+        self._variables.fill_in(section, model, line)
         return validate(model, section, path, line, self._folder, self.problems)
 
 

@@ -14,6 +14,7 @@ from postbell.events import Event, encode_json
 from postbell.http.transport import NoAnswer
 from postbell.oauth.supply import TokenSupply
 from postbell.sources.base import Page, Poll
+from postbell.sources.google.identity import fingerprint
 
 P = TypeVar("P")
 
@@ -23,7 +24,7 @@ _DELETIONS_PER_PAGE = 1000
 
 class Cursor(msgspec.Struct, Generic[P]):
     owner: str | None
-    """Whose account it is, if the token may ask."""
+    """Whose account it is, if the token may ask or the config says."""
     login: str
     """A hash of the credentials for which `owner` was asked."""
     places: dict[str, P] = {}
@@ -61,12 +62,11 @@ def open_cursor(
     poll: Poll, shape: type[Cursor[P]], tokens: TokenSupply, ask_owner: Callable[[], str | None]
 ) -> Generator[Page, None, Cursor[P]]:
     """The stored cursor, or a new one if the credentials are now another account's."""
-    refresh_token = (tokens.stored() or tokens.grant.first_tokens()).refresh_token
-    login = sha256(refresh_token.encode()).hexdigest()[:16]
+    login = fingerprint(tokens)
     cursor = msgspec.convert(poll.cursor, shape) if poll.cursor else None
     if cursor and cursor.login == login:
         return cursor
-    owner = ask_owner()
+    owner = ask_owner() or (tokens.grant.access.user or "").lower() or None
     if cursor and (owner == cursor.owner or not owner or not cursor.owner):
         return msgspec.structs.replace(cursor, owner=owner or cursor.owner, login=login)
     stale = [key for key, _ in poll.snapshots.scan("")]
