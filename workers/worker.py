@@ -48,8 +48,6 @@ class _Worker(Worker):
 
 
 def run_worker(queue: str, concurrency: int | None) -> None:
-    # Celery warns against root because of pickled messages, which this app refuses.
-    warnings.simplefilter("ignore", SecurityWarning)
     queues = [QUEUES[queue]]
     if queue != "deliver":
         app.steps["consumer"].add(LendSlots)
@@ -60,6 +58,8 @@ def run_worker(queue: str, concurrency: int | None) -> None:
             queues.append(own.name)
         keep = partial(keep_home, node, takes_polls=queue == "poll")
         threading.Thread(target=keep, name="home", daemon=True).start()
+    # Celery warns against root because of pickled messages, which this app refuses.
+    warnings.simplefilter("ignore", SecurityWarning)
     worker = _Worker(
         app=app,
         hostname=f"{queue}.{os.getpid()}@{socket.gethostname()}",
