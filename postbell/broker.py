@@ -40,16 +40,23 @@ _TRANSPORT_OPTIONS = {
 }
 
 
-class _PromptConnection(Connection):
-    """Celery has no setting for a worker's pauses between reconnections, which grow to 30 s."""
+class _WakeupConnection(Connection):
+    """What Celery has no setting for."""
+
+    def channel(self) -> Any:
+        """When Redis goes away, kombu would dump the wake-ups that it holds into a file in /tmp."""
+        channel: Any = super().channel()
+        channel.do_restore = False
+        return channel
 
     def ensure_connection(self, *args: Any, **kwargs: Any) -> Any:
+        """A worker's pauses between reconnections would grow to 30 seconds."""
         steady: dict[str, Any] = {"interval_start": 1, "interval_step": 1, "interval_max": 2}
         return super().ensure_connection(*args, **steady | kwargs)
 
 
 class _Messaging(AMQP):
-    Connection = _PromptConnection
+    Connection = _WakeupConnection
 
 
 def new_celery_app(config: Callable[[], NodeConfig]) -> Celery:

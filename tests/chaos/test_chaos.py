@@ -9,7 +9,7 @@ from tests.chaos.run import Chaos, draw
 
 SENT = {("a", "one"): "first text", ("a", "two"): "second text"}
 ONE, TWO = Arrival("a", "one", "first text", "x", 1), Arrival("a", "two", "second text", "y", 2)
-SLOW = {"restart Redis", "fail over: master frozen", "fail over: by command"}
+SLOW = {"fail over: master frozen", "fail over: by command"}
 """Each takes Sentinel some 15 seconds to heal, so only the long run has room for them."""
 
 

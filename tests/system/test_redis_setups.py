@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 import redis
 
-from postbell.broker import new_celery_app
+from postbell.broker import QUEUES, new_celery_app, send_wakeups
 from postbell.config.sentinel_url import SentinelUrl
 from postbell.store import keys
 from postbell.store.access import open_store
@@ -152,7 +152,7 @@ def test_a_bad_sentinel_url_is_refused_without_its_password(rest, cause):
     assert "hunter2" not in str(refusal.value)
 
 
-def test_rabbitmq_over_tls_is_verified_with_a_private_ca(postbell, mailing, tmp_path):
+def test_rabbitmq_works_over_verified_tls_and_may_restart(postbell, mailing, tmp_path):
     certificates, port = Certificates(tmp_path), free_port()
     tls = f"""listeners.ssl.1 = 127.0.0.1:{port}
 ssl_options.cacertfile = {certificates.ca}
@@ -161,13 +161,15 @@ ssl_options.keyfile = {certificates.server}
 ssl_options.verify = verify_peer
 ssl_options.fail_if_no_peer_cert = true
 """
-    with RabbitMQ(tmp_path / "rabbitmq", tls):
+    with RabbitMQ(tmp_path / "rabbitmq", tls) as rabbitmq:
         wait_until(lambda: is_listening(port))
         postbell.configure(broker=f"amqps://guest:guest@localhost:{port}//")
         assert "certificate verify failed" in postbell.call("check", "--connect", exit_code=1)
         postbell.configure(broker=f"{postbell.config['broker']}?{certificates.query}")
         postbell.start("run")
         mailing("over TLS")
+        rabbitmq.restart()
+        mailing("after its restart")
 
 
 def test_a_workers_pauses_between_reconnections_stay_short(postbell, monkeypatch):
@@ -178,6 +180,19 @@ def test_a_workers_pauses_between_reconnections_stay_short(postbell, monkeypatch
     with app.connection_for_read() as connection, pytest.raises(Exception, match=r"absent\.sock"):
         connection.ensure_connection(lambda _, pause: pauses.append(pause), 20)
     assert len(pauses) == 20 and max(pauses) <= 2
+
+
+def test_wakeups_held_when_redis_goes_away_leave_no_file(
+    postbell, outside_redis, tmp_path, monkeypatch
+):
+    (dumps := tmp_path / "dumps").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(dumps))
+    postbell.configure(redis=outside_redis.url)
+    with new_celery_app(lambda: postbell.node_config) as app, app.connection_for_read() as broker:
+        send_wakeups(app, [("poll", "mail")])
+        assert broker.default_channel.basic_get(QUEUES["poll"])
+        outside_redis.kill()
+    assert not list(dumps.iterdir())
 
 
 def test_status_warns_of_a_full_disk_under_the_private_redis(postbell, monkeypatch):
