@@ -14,13 +14,11 @@ log = logging.getLogger("postbell.tasks")
 
 def run_turn(node: Node, name: object, known: Container[str], turn: Callable[[], int]) -> int:
     """A turn that does not run or end here is still on record, and beat issues it again."""
-    if not isinstance(name, str) or name not in known:
-        _report_unknown(repr(name)[:200])
-        return 0
-    if node.stopping.is_set():
-        return 0
     try:
-        return turn()
+        if not isinstance(name, str) or name not in known:  # For a source, this asks Redis.
+            _report_unknown(repr(name)[:200])
+            return 0
+        return 0 if node.stopping.is_set() else turn()
     except (LeaseLost, redis.RedisError) as error:
         log.warning("turn.abandoned %s: %s", name, error)
         return 0

@@ -8,12 +8,11 @@ from typing import Any, Literal
 
 import msgspec
 
-from postbell.api.names import require_name
+from postbell.api.names import names_to_suggest, require_name
 from postbell.api.paths import OWN_PATHS
 from postbell.config.account_csv import read_table
 from postbell.config.accounts import Account, Draft, Invalid, RowProblems, revise
 from postbell.connectors import build_gateways, build_source
-from postbell.engine.connections import connections_of
 from postbell.errors import PostbellError
 from postbell.settings import SourceSettings
 from postbell.store import accounts
@@ -34,7 +33,7 @@ def _push_of(name: str, settings: SourceSettings) -> Push | None:
     source = build_source(name, settings)
     gateways = build_gateways([source])
     needs = (
-        connections_of(source),
+        source.watch_connections,
         tuple(listener for gateway in gateways for listener in gateway.listeners()),
         tuple(path for gateway in gateways for path in gateway.endpoints()),
     )
@@ -76,7 +75,7 @@ class AccountBook:
 
     def show(self, name: str) -> dict[str, Any]:
         if not (found := self.describe([name])):
-            require_name("source", name, set(self.names()) - {name})
+            require_name("source", name, names_to_suggest(self._store, "source") - {name})
         return found[0]
 
     def save(self, draft: Draft, mode: Mode) -> str:
@@ -110,6 +109,7 @@ class AccountBook:
         return self._vaults.open_account(name, sealed).masked() if sealed else None
 
     def _save(self, drafts: Sequence[Draft], mode: Mode, problems: RowProblems) -> list[str]:
+        self._vaults.catch_up()
         stored = accounts.read_sealed(self._store, [draft.name for draft in drafts])
         clashes, writes, outcomes = RowProblems(), [], []
         for draft in drafts:

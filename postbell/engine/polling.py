@@ -38,7 +38,14 @@ def poll_source(node: Node, name: str, queue: str, *, passed: bool = False) -> i
     """
     source = node.sources[name]
     home = node.leases.home if source.keeps_connection else None
-    turn = _run_turn(node, name, queue, source.poll, home, passed=passed)
+
+    def pages(poll: Poll) -> Iterable[Page]:
+        # A change of settings ends the lease, but may have come just before it began.
+        if name not in node.sources or node.sources[name] is not source:
+            raise NotYet("The settings have changed.", retry_after=0)
+        return source.poll(poll)
+
+    turn = _run_turn(node, name, queue, pages, home, passed=passed)
     return turn.stored if turn else 0
 
 

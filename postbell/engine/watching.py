@@ -13,7 +13,6 @@ from typing import TypeVar
 
 import redis
 
-from postbell.engine.connections import connections_of
 from postbell.engine.inlet import StoreInlet
 from postbell.engine.listening import Listeners
 from postbell.engine.node import Node
@@ -39,7 +38,7 @@ class Watcher:
     def __init__(self, node: Node, capacity: int) -> None:
         self._node = node
         self._inlet = StoreInlet(node)
-        needs = {name: connections_of(node.sources[name]) for name in node.config.sources}
+        needs = {name: node.sources[name].watch_connections for name in node.config.sources}
         self._lease = WatcherLease(node.store, {k: v for k, v in needs.items() if v}, capacity)
         self._listeners = Listeners(node)
         self._listening: dict[str, asyncio.Task[None]] = {}

@@ -130,6 +130,11 @@ class Source(ABC, Generic[S]):
         """Whether `watch` has anything to do."""
         return False
 
+    @property
+    def watch_connections(self) -> int:
+        """The most connections that `watch` opens. Watchers share their sources out by it."""
+        return int(self.pushes)
+
     async def watch(self, notify: Callable[[], None]) -> None:
         """Call `notify` once listening has begun, and whenever there may be something new.
 

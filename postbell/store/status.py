@@ -25,6 +25,14 @@ def job_names(store: Store, kind: Kind) -> list[str]:
     return sorted(name.decode() for name in store.redis.smembers(keys.NAMES + kind))
 
 
+def is_job(store: Store, kind: Kind, name: str) -> bool:
+    return bool(store.redis.sismember(keys.NAMES + kind, name))
+
+
+def some_job_names(store: Store, kind: Kind, most: int) -> list[str]:
+    return [name.decode() for name in store.redis.srandmember(keys.NAMES + kind, most)]
+
+
 def backfill_progress(store: Store) -> dict[str, tuple[int, int]]:
     return {
         name.decode(): msgspec.json.decode(progress, type=tuple[int, int])

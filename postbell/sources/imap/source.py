@@ -16,7 +16,7 @@ from postbell.sources.imap.cache import cache_key, connections
 from postbell.sources.imap.cursor import Cursor, MailboxCursor
 from postbell.sources.imap.errors import CommandFailed, MailboxFailed, Renumbered
 from postbell.sources.imap.event_types import EVENT_TYPES
-from postbell.sources.imap.idle import AccountWatch
+from postbell.sources.imap.idle import MOST_MAILBOXES, AccountWatch
 from postbell.sources.imap.mailboxes import find_mailboxes
 from postbell.sources.imap.recorder import Findings
 from postbell.sources.imap.replies import Mailbox
@@ -60,6 +60,12 @@ class ImapSource(Source[ImapSettings]):
     @property
     def pushes(self) -> bool:
         return self.settings.idle
+
+    @property
+    def watch_connections(self) -> int:
+        names = self.settings.mailbox
+        mailboxes = MOST_MAILBOXES if any("*" in name for name in names) else len(names)
+        return min(mailboxes, MOST_MAILBOXES) if self.pushes else 0
 
     async def watch(self, notify: Callable[[], None]) -> None:
         await AccountWatch(self.settings, self._tokens(), self._slot_taker("listen")).run(notify)
