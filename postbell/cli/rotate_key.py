@@ -20,22 +20,37 @@ OLD_KEY_VARIABLE = "POSTBELL_OLD_KEY"
 @click.command("rotate-key")
 @config_option
 def rotate_key(config_path: Path) -> None:
-    """Change the store's `secret_key`, while Postbell runs or not.
+    """Change the store's `secret_key` and encrypt all credentials anew, with no restart.
 
     Put the new key in the config first. The old one is read from $POSTBELL_OLD_KEY, or asked for.
     A key that Postbell made in `data_dir` is replaced by a new one there.
     """
     from postbell.data_dir import DataDir
-    from postbell.store.vault import no_secret_key
+    from postbell.store.data_key import rewrap
+    from postbell.store.nodes import nodes_without_key
+    from postbell.store.vault import Vaults, no_secret_key
 
     with configured_store(config_path) as (config, store):
         data_dir = None if config.redis else DataDir(config.data_dir)
         if config.secret_key:
-            _change_to(store, config.secret_key.get_secret_value(), data_dir)
+            secret = config.secret_key.get_secret_value()
+            _change_to(store, secret, data_dir)
         elif data_dir:
-            _replace_generated(store, data_dir)
+            secret = _replace_generated(store, data_dir)
         else:
             raise no_secret_key()
+        vaults = Vaults(store, config)
+        # A new data key is kept from whoever has only the old secret, and so from these nodes.
+        if behind := nodes_without_key(store, vaults.key_id):
+            click.echo(
+                f"{len(behind)} running node(s), such as {behind[0]}, go on with the old key. "
+                "To finish, give them the new one, run `postbell reload --all`, and run "
+                "`postbell rotate-key` again."
+            )
+            return
+        rewrap(store, secret, secret, add_key=True)
+        vaults.reseal_all()
+        click.echo("All credentials are encrypted anew.")
 
 
 def _change_to(store: "Store", new: str, data_dir: "DataDir | None") -> None:
@@ -52,10 +67,10 @@ def _change_to(store: "Store", new: str, data_dir: "DataDir | None") -> None:
     if not opens(store, old):
         raise PostbellError("That old key does not open the store. Nothing was changed.")
     rewrap(store, old, new)
-    click.echo("Rotated. Running nodes go on; give each the new key before it starts or reloads.")
+    click.echo("Rotated. The store has the config's `secret_key` now.")
 
 
-def _replace_generated(store: "Store", data_dir: "DataDir") -> None:
+def _replace_generated(store: "Store", data_dir: "DataDir") -> str:
     """Both keys open the store while the file is replaced, so a crash locks nobody out."""
     from postbell.store.data_key import rewrap
 
@@ -65,3 +80,4 @@ def _replace_generated(store: "Store", data_dir: "DataDir") -> None:
         data_dir.rename("next_key", "secret_key")
         rewrap(store, new, new)
     click.echo(f"Rotated. The new key is in {data_dir.path / 'secret_key'}; back it up.")
+    return new

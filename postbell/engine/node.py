@@ -27,7 +27,6 @@ from postbell.store import nodes, vetting
 from postbell.store.access import redis_url
 from postbell.store.accounts import count_accounts
 from postbell.store.client import Store, Wakeup
-from postbell.store.data_key import WrongKey
 from postbell.store.encoding import short_hash
 from postbell.store.jobs import LEASE_SECONDS, Fields
 from postbell.store.quota import RedisQuota
@@ -150,6 +149,7 @@ class Node:
                 *(path for _, path in sink_endpoints(config)),
             ],
             reloads=self.reloads,
+            key_id=self.vaults.key_id,
         )
 
     def _heartbeat(self) -> None:
@@ -158,8 +158,7 @@ class Node:
                 self.leases.renew()
                 if not nodes.report_alive(self.store, self.id) and self._manifest:
                     vetting.stamp(self.store)
-                    with suppress(WrongKey):  # It was rotated, and the open data key still holds.
-                        self.vaults.unlock(self.store)
+                    self.vaults.catch_up()
                     nodes.announce(self.store, self.id, self._manifest, starting=False)
             except Exception as error:  # Without this thread, every lease here would run out.
                 log.warning("store.unavailable %s", self.explain(error))

@@ -1,7 +1,7 @@
-"""The random key that encrypts all credentials in a store.
+"""The random keys that encrypt all credentials in a store.
 
-Redis holds it encrypted with `secret_key`. Rotating that one rewrites a single value, so no crash
-can leave the store half done, and running nodes go on with the key that they have opened.
+Redis holds them as one value, encrypted with `secret_key`. A rotation adds a key and drops none,
+so whatever a crash or a process with an earlier reading leaves behind can still be opened.
 """
 
 import hmac
@@ -13,11 +13,12 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 from cryptography.hazmat.primitives.hashes import SHA256
 from cryptography.hazmat.primitives.kdf.hkdf import HKDF
 
-from postbell.errors import ConfigError
+from postbell.errors import ConfigError, PostbellError
 from postbell.store import keys
 from postbell.store.client import Store
 
 _NONCE_BYTES = 12
+_KEY_BYTES = 32
 
 
 class WrongKey(ConfigError):
@@ -52,15 +53,31 @@ class Cipher:
             return None
 
 
-def _wrapped(data_key: bytes, secret: str) -> str:
-    return Cipher(secret.encode(), "data key").seal(data_key, "")
+class KeyRing:
+    """The oldest key gives names, which must last. The newest seals."""
+
+    def __init__(self, data_keys: bytes) -> None:
+        self.data_keys = data_keys
+        self._ciphers = [
+            Cipher(data_keys[start : start + _KEY_BYTES], "credentials")
+            for start in range(0, len(data_keys), _KEY_BYTES)
+        ]
+        self.name, self.seal = self._ciphers[0].name, self._ciphers[-1].seal
+
+    def open(self, sealed: str | bytes, place: str) -> bytes | None:
+        opened = (cipher.open(sealed, place) for cipher in reversed(self._ciphers))
+        return next((value for value in opened if value is not None), None)
+
+
+def _wrapped(data_keys: bytes, secret: str) -> str:
+    return Cipher(secret.encode(), "data key").seal(data_keys, "")
 
 
 def _unwrap(wraps: str, secret: str) -> bytes:
     cipher = Cipher(secret.encode(), "data key")
     for wrap in wraps.split():
-        if data_key := cipher.open(wrap, ""):
-            return data_key
+        if data_keys := cipher.open(wrap, ""):
+            return data_keys
     raise WrongKey
 
 
@@ -68,12 +85,14 @@ def _read(store: Store) -> str:
     return (store.redis.hget(keys.STORE, "data_key") or b"").decode()
 
 
-def open_data_key(store: Store, secret: str, known: bytes | None = None) -> bytes:
+def open_key_ring(store: Store, secret: str, known: KeyRing | None = None) -> KeyRing:
     """A store that has none gets the `known` one, as after Redis lost its data, or a new one."""
     if not (wraps := _read(store)):
-        store.run("stamp_store", stamps={"data_key": _wrapped(known or os.urandom(32), secret)})
+        data_keys = known.data_keys if known else os.urandom(_KEY_BYTES)
+        store.run("stamp_store", stamps={"data_key": _wrapped(data_keys, secret)})
         wraps = _read(store)
-    return _unwrap(wraps, secret)
+    data_keys = _unwrap(wraps, secret)
+    return known if known and known.data_keys == data_keys else KeyRing(data_keys)
 
 
 def opens(store: Store, secret: str) -> bool:
@@ -84,7 +103,11 @@ def opens(store: Store, secret: str) -> bool:
         return False
 
 
-def rewrap(store: Store, old: str, *new: str) -> None:
+def rewrap(store: Store, old: str, *new: str, add_key: bool = False) -> None:
     """From now on only the `new` secrets open the store."""
-    data_key = open_data_key(store, old)
-    store.redis.hset(keys.STORE, "data_key", " ".join(_wrapped(data_key, it) for it in new))
+    open_key_ring(store, old)
+    wraps = _read(store)
+    data_keys = _unwrap(wraps, old) + (os.urandom(_KEY_BYTES) if add_key else b"")
+    change = ("data_key", wraps, " ".join(_wrapped(data_keys, secret) for secret in new))
+    if store.run("replace_fields", key=keys.STORE, changes=[change])["overtaken"]:
+        raise PostbellError("Another `postbell rotate-key` is at work; run this one again.")

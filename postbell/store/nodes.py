@@ -39,6 +39,8 @@ class Manifest(msgspec.Struct):
     """The URLs of its sources and sinks, which no account may take."""
     reloads: bool
     """Whether it answers `postbell reload`. One that Celery's own commands start cannot."""
+    key_id: str
+    """Stands for its `secret_key`."""
 
 
 def announce(
@@ -80,6 +82,13 @@ def running_nodes(store: Store) -> list[str]:
 def can_reload(store: Store, node: str) -> bool:
     manifest = store.redis.hget(keys.NODES, node)
     return bool(manifest and msgspec.json.decode(manifest)["reloads"])
+
+
+def nodes_without_key(store: Store, key_id: str) -> list[str]:
+    manifests = {node: store.redis.hget(keys.NODES, node) for node in running_nodes(store)}
+    return [
+        node for node, it in manifests.items() if it and msgspec.json.decode(it)["key_id"] != key_id
+    ]
 
 
 def config_path_of(node: str) -> Path:

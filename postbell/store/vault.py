@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from itertools import islice
 
 import msgspec
 import redis
@@ -19,12 +20,14 @@ from postbell.settings import SourceSettings
 from postbell.store import keys, vetting
 from postbell.store.access import open_store
 from postbell.store.client import Store
-from postbell.store.data_key import Cipher, open_data_key
+from postbell.store.data_key import KeyRing, WrongKey, open_key_ring
 from postbell.store.encoding import short_hash
 
 LOCK_SECONDS = 6
 """How long a lock outlives a killed holder. A living one keeps renewing it."""
 PATIENCE_SECONDS = 10
+_RESEALED_AT_ONCE = 500
+_PLACE_OF_ACCOUNT = "account "
 
 
 def needs_vault(config: Config) -> bool:
@@ -69,8 +72,7 @@ class Vaults:
     def __init__(self, store: Store, config: NodeConfig) -> None:
         self.store = store
         self._config = config
-        self._data_key: bytes | None = None
-        self._cipher: Cipher | None = None
+        self._ring: KeyRing | None = None
 
     def of(self, source: str, scope: str | None = None) -> "RedisVault":
         if scope is None:
@@ -78,27 +80,64 @@ class Vaults:
         return RedisVault(self, source, scope)
 
     def unlock(self, store: Store) -> None:
-        """Open the store's data key, if there is a `secret_key`. Raises `WrongKey`."""
+        """Read the store's data keys, if there is a `secret_key`. Raises `WrongKey`."""
         if secret := secret_key(self._config):
-            self._data_key = open_data_key(store, secret, self._data_key)
-            self._cipher = Cipher(self._data_key, "credentials")
+            self._ring = open_key_ring(store, secret, self._ring)
 
     @property
-    def cipher(self) -> Cipher:
-        if not self._cipher:
+    def ring(self) -> KeyRing:
+        if not self._ring:
             self.unlock(self.store)
-        if not self._cipher:
+        if not self._ring:
             raise no_secret_key()
-        return self._cipher
+        return self._ring
+
+    @property
+    def key_id(self) -> str:
+        """The same for nodes that would read the same `secret_key`; empty for `data_dir`'s."""
+        secret = self._config.secret_key
+        return self.ring.name(secret.get_secret_value()) if secret else ""
 
     def entry(self, key: str) -> str:
-        return self.cipher.name(key)
+        return self.ring.name(key)
+
+    def catch_up(self) -> None:
+        """Learn of a key that a rotation has added."""
+        with suppress(WrongKey):  # None is added while a running node lacks the `secret_key`.
+            self.unlock(self.store)
+
+    def seal(self, value: bytes, place: str) -> str:
+        self.catch_up()
+        return self.ring.seal(value, place)
+
+    def open(self, sealed: str | None, place: str) -> bytes | None:
+        """None if it is absent or damaged."""
+        if not sealed:
+            return None
+        if (value := self.ring.open(sealed, place)) is not None:
+            return value
+        self.unlock(self.store)  # A rotation may have added its key.
+        return self.ring.open(sealed, place)
+
+    def reseal_all(self) -> None:
+        """With the newest key. What others write meanwhile has that key already."""
+        self.unlock(self.store)
+        for key, prefix in ((keys.ACCOUNTS, _PLACE_OF_ACCOUNT), (keys.VAULT, "")):
+            stored = self.store.redis.hscan_iter(key, count=_RESEALED_AT_ONCE)
+            while batch := [(a.decode(), b.decode()) for a, b in islice(stored, _RESEALED_AT_ONCE)]:
+                changes = [
+                    (field, sealed, self.ring.seal(value, prefix + field))
+                    for field, sealed in batch
+                    if (value := self.ring.open(sealed, prefix + field)) is not None
+                ]
+                self.store.run("replace_fields", key=key, changes=changes)
 
     def seal_account(self, name: str, account: Account) -> str:
-        return self.cipher.seal(msgspec.json.encode(account), f"account {name}")
+        """Call `catch_up` before a batch of these, for the newest key."""
+        return self.ring.seal(msgspec.json.encode(account), _PLACE_OF_ACCOUNT + name)
 
     def open_account(self, name: str, sealed: str) -> Account:
-        if not (encoded := self.cipher.open(sealed, f"account {name}")):
+        if not (encoded := self.open(sealed, _PLACE_OF_ACCOUNT + name)):
             raise PostbellError(f"The settings of {name!r} are damaged; remove and add it again.")
         return msgspec.json.decode(encoded, type=Account)
 
@@ -132,11 +171,11 @@ class RedisVault:
     def get(self, key: str) -> bytes | None:
         """None also for a damaged entry, so that a new sign-in can replace it."""
         entry = self._entry(key)
-        return self._vaults.cipher.open(self._use(entry) or "", entry)
+        return self._vaults.open(self._use(entry), entry)
 
     def put(self, key: str, value: bytes) -> None:
         entry = self._entry(key)
-        self._use(entry, self._vaults.cipher.seal(value, entry))
+        self._use(entry, self._vaults.seal(value, entry))
 
     @contextmanager
     def lock(self, key: str) -> Iterator[None]:
