@@ -9,17 +9,17 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from postbell.api import operations
-from postbell.api.names import require_name
+from postbell.api.names import require_job
 from postbell.api.wire import EventId, Name, Parameters, TypeGlob, json_reply
 from postbell.config.model import NodeConfig
 from postbell.events import encode_json
 from postbell.store import jobs
 from postbell.store.client import Store
 from postbell.store.encoding import decode_event
-from postbell.store.history import read_log
+from postbell.store.history import search_log
 from postbell.store.jobs import Kind
 from postbell.store.replay import Selection
-from postbell.store.status import job_names, read_status
+from postbell.store.status import read_status
 from postbell.store.tailing import with_bodies
 
 MOST_PAGE_BYTES = 10_000_000
@@ -76,8 +76,13 @@ class ReplayChoice(Parameters):
         return self
 
 
-def _page(key: str, entries: Iterable[tuple[int, bytes]], limit: int) -> Response:
-    """Entries with one id stay together, since the next page starts past that id."""
+def _page(
+    key: str, entries: Iterable[tuple[int, bytes]], limit: int, rest: int | None = None
+) -> Response:
+    """Entries with one id stay together, since the next page starts past that id.
+
+    `rest` is where the next page starts if all the entries fit.
+    """
     page: list[msgspec.Raw] = []
     size, last = 0, None
     for number, entry in entries:
@@ -85,7 +90,7 @@ def _page(key: str, entries: Iterable[tuple[int, bytes]], limit: int) -> Respons
             return json_reply({key: page, "next": last})
         page.append(msgspec.Raw(entry))
         size, last = size + len(entry), number
-    return json_reply({key: page, "next": None})
+    return json_reply({key: page, "next": rest})
 
 
 def control_routes(config: NodeConfig, store: Store) -> APIRouter:
@@ -98,14 +103,12 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
 
     @router.get("/events")
     def events(query: Annotated[EventQuery, Query()]) -> Response:
-        """Stored events, newest first."""
+        """Stored events, newest first. With a filter, go on until `next` is null."""
         wanted = operations.event_filter(config, store, query.source, query.event_type)
-        log = read_log(store, last=query.before and query.before - 1, newest_first=True)
-        found = with_bodies(
-            store, filter(wanted.takes_entry, log), lambda entry: entry.id, query.limit + 1
-        )
+        entries, rest = search_log(store, wanted.takes_entry, query.before, query.limit + 1)
+        found = with_bodies(store, entries, lambda entry: entry.id)
         bodies = ((it.id, decode_event(it.id, stored).body) for it, stored in found if stored)
-        return _page("events", bodies, query.limit)
+        return _page("events", bodies, query.limit, rest)
 
     @router.get("/dead")
     def dead_letters(query: Annotated[DeadQuery, Query()]) -> Response:
@@ -134,7 +137,7 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
     @router.post("/sources/{name:path}/poll", status_code=202)
     def poll(name: Name) -> dict[str, str]:
         """Enqueue a poll now."""
-        require_name("source", name, job_names(store, "source"))
+        require_job(store, "source", name)
         operations.require_pollable(store, name)
         jobs.request_poll(store, name)
         return {"status": "enqueued"}
@@ -159,7 +162,7 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
 
 def _pausing(store: Store, kind: Kind, *, paused: bool) -> Callable[[str], dict[str, bool]]:
     def set_paused(name: Name) -> dict[str, bool]:
-        require_name(kind, name, job_names(store, kind))
+        require_job(store, kind, name)
         operations.set_paused(store, kind, name, paused=paused)
         return {"paused": paused}
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from postbell.api.names import NotFound, require_name
+from postbell.api.names import NotFound, require_job, require_name
 from postbell.config.model import NodeConfig
 from postbell.errors import PostbellError
 from postbell.settings import parse_duration
@@ -42,8 +42,8 @@ class EventFilter(NamedTuple):
 def event_filter(
     config: NodeConfig, store: Store, source: str | None, event_type: str | None
 ) -> EventFilter:
-    if source:
-        require_name("source", source, {*config.source_names, *job_names(store, "source")})
+    if source and source not in config.source_names:
+        require_job(store, "source", source)
     return EventFilter(source, event_type)
 
 
@@ -132,13 +132,13 @@ def parse_moment(text: str) -> datetime:
 def replay_events(config: NodeConfig, store: Store, sink: str, selection: Selection) -> int:
     route = _routes_with(config, store, sink)[sink]
     if selection.source is not None:
-        require_name("source", selection.source, job_names(store, "source"))
+        require_job(store, "source", selection.source)
     return replay(store, sink, route, selection)
 
 
 def move_queue(config: NodeConfig, store: Store, from_sink: str, sink: str) -> int:
     routes = _routes_with(config, store, sink)
-    require_name("sink", from_sink, job_names(store, "sink"))
+    require_job(store, "sink", from_sink)
     if from_sink in routes:
         raise PostbellError(
             f"Sink {from_sink!r} is in use; remove it from the config and reload first."

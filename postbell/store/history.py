@@ -10,6 +10,7 @@ from postbell.store.encoding import decode_event
 from postbell.store.throughput import sample_throughput
 
 _CHUNK = 1000
+MOST_SEARCHED = 2000
 
 
 class LogEntry(NamedTuple):
@@ -67,6 +68,23 @@ def read_log(
                 fields[b"entity"].decode(),
             )
         first, last = (first, number - 1) if newest_first else (number + 1, last)
+
+
+def search_log(
+    store: Store, wanted: Callable[[LogEntry], bool], before: int | None, most: int
+) -> tuple[list[LogEntry], int | None]:
+    """The newest entries that are wanted and, if more may follow, the last id that was looked at.
+
+    It looks at `MOST_SEARCHED` only, so that a rare kind costs no more in a long log.
+    """
+    log = read_log(store, last=before and before - 1, newest_first=True, chunk=max(most, 250))
+    found = []
+    for searched, entry in enumerate(log, 1):
+        if wanted(entry):
+            found.append(entry)
+        if len(found) == most or searched == MOST_SEARCHED:
+            return found, entry.id
+    return found, None
 
 
 def read_event(store: Store, number: int) -> bytes | None:

@@ -127,6 +127,24 @@ def test_events_come_in_pages(serve):
     assert api.get("/events?before=1") == {"events": [], "next": None}
 
 
+def test_a_search_for_a_rare_event_goes_on_from_where_it_stopped(serve, monkeypatch):
+    monkeypatch.setattr("postbell.store.history.MOST_SEARCHED", 3)
+    api = serve({"sse": {}})
+    api.add(*(event(n, event_type="rare" if n in (0, 4) else "usual") for n in range(8)))
+    pages = [api.get("/events?event_type=rare")]
+    while before := pages[-1]["next"]:
+        pages.append(api.get(f"/events?event_type=rare&before={before}"))
+    assert [[it["id"] for it in page["events"]] for page in pages] == [[], [5], [1]]
+
+
+def test_a_name_is_suggested_only_among_few(serve):
+    api = serve({"sse": {}})
+    assert "Did you mean 'in'" in api.post("/sources/inn/poll", {}, status=404)["detail"]
+    api.store.redis.sadd("postbell:names:source", *range(200))
+    assert "Did you mean" not in api.post("/sources/inn/poll", {}, status=404)["detail"]
+    assert api.post("/sources/in/pause", {}) == {"paused": True}
+
+
 def test_dead_letters_are_listed_retried_and_dropped(serve):
     api = serve({name: {"type": "http_pull", "when": "abs(data)"} for name in "ab"})
     api.add(*map(event, range(3)))
