@@ -19,12 +19,14 @@ def redis_time(store: Store) -> float:
 def source_lag(store: Store) -> dict[str, float]:
     """For each source whose poll is a second or more late, by how much."""
     now = redis_time(store)
+    # Each sorted set, with the ticks per second of its scores.
+    waits = dict.fromkeys((keys.DUE + "source", keys.WAITING + "poll", keys.WAITING + "slow"), 1e3)
+    waits |= dict.fromkeys(store.run("list_host_lines")["lines"], 1e6)
     late: dict[str, float] = {}
-    for key in (keys.DUE + "source", keys.WAITING + "poll", keys.WAITING + "slow"):
-        for name, since in store.redis.zrangebyscore(
-            key, "-inf", (now - 1) * 1000, withscores=True
-        ):
-            late[name.decode()] = max(late.get(name.decode(), 0), round(now - since / 1000, 1))
+    for key, ticks in waits.items():
+        waiting = store.redis.zrangebyscore(key, "-inf", (now - 1) * ticks, withscores=True)
+        for name, since in waiting:
+            late[name.decode()] = max(late.get(name.decode(), 0), round(now - since / ticks, 1))
     return late
 
 

@@ -7,9 +7,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from postbell.api.metrics import MOST_NAMED_SOURCES
 from postbell.errors import CredentialsRejected, EventRefused, Unavailable
+from postbell.sources.slots import HostLimits, InLine
 from postbell.store import jobs, keys
 from postbell.store.history import keep_up
 from postbell.store.lag import polling_has_stalled, redis_time
+from postbell.store.slots import RedisSlots
 from postbell.store.throughput import MINUTES, read_throughput
 from tests.engine.rig import event
 from tests.servers.support import wait_until
@@ -76,6 +78,19 @@ def test_metrics_and_status_tell_how_far_behind_things_are(serve):
     lag = api.get("/status")["lag"]
     assert 300 <= lag["sources"]["in"] < 400
     assert lag["sinks"] == {"app": pytest.approx(650, abs=50)}
+
+
+def test_a_wait_for_a_hosts_limit_is_lag(serve):
+    api = serve({"app": HOOK})
+    api.add(event(1))
+    slots, limits = RedisSlots(api.store), HostLimits("example.org", connections=1, logins=None)
+    held = slots.take(limits, "other", "poll")
+    with pytest.raises(InLine):
+        slots.take(limits, "in", "poll")
+    (line,) = api.store.redis.keys(keys.HOST_SLOTS + "*:line:poll")
+    api.store.redis.zincrby(line, -300e6, "in")
+    assert 300 <= api.get("/status")["lag"]["sources"]["in"] < 400
+    held.release()
 
 
 def test_many_sources_add_no_series_and_no_rows(serve):
