@@ -20,6 +20,7 @@ from postbell.engine.homes import home_queue, keep_home
 
 from .celery_app import app
 from .pool import LendingPool, LendSlots
+from .task_events import let_task_events_lapse
 
 GRACE_SECONDS = {"poll": 1, "slow": 1, "deliver": 8}
 """How long a stop waits for work under way. A poll that is cut off costs nothing; a delivery
@@ -58,6 +59,7 @@ def run_worker(queue: str, concurrency: int | None) -> None:
             queues.append(own.name)
         keep = partial(keep_home, node, takes_polls=queue == "poll")
         threading.Thread(target=keep, name="home", daemon=True).start()
+    let_task_events_lapse()
     # Celery warns against root because of pickled messages, which this app refuses.
     warnings.simplefilter("ignore", SecurityWarning)
     worker = _Worker(

@@ -1,7 +1,10 @@
 import base64
 from contextlib import closing
+from types import SimpleNamespace
 
 import redis
+from celery.worker.control import Panel
+from postbell.workers import task_events
 
 from postbell.broker import new_celery_app
 from tests.servers.support import free_port, is_listening, wait_until
@@ -83,3 +86,13 @@ def test_workers_send_task_events_only_while_flower_runs(postbell, redis_server)
     wait_until(sends_task_events, timeout=60)
     flower.stop()
     wait_until(lambda: not sends_task_events(), timeout=30)
+
+
+def test_task_events_end_when_nobody_asks_for_them_any_more(monkeypatch):
+    monkeypatch.setattr(task_events, "LAPSE_SECONDS", 0.05)
+    monkeypatch.setitem(Panel.data, "enable_events", None)
+    task_events.let_task_events_lapse()
+    dispatcher = SimpleNamespace(groups={"worker"})
+    state = SimpleNamespace(consumer=SimpleNamespace(event_dispatcher=dispatcher))
+    assert Panel.data["enable_events"](state) == {"ok": "task events enabled"}
+    wait_until(lambda: dispatcher.groups == {"worker"})
