@@ -1,6 +1,7 @@
 """The base of every connector's settings, and the value types that they share."""
 
 import re
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, Self
@@ -21,6 +22,10 @@ from pydantic import (
 _NUMBER = r"(?:\d+(?:\.\d*)?|\.\d+)(?:e[+-]?\d+)?"
 _DURATION_PART = re.compile(rf"({_NUMBER})\s*([a-z]+)[\s,]*(?:and\s+)?")
 _CLOCK = re.compile(r"(?:(\d+):)?(\d+):([0-5]\d(?:\.\d+)?)")
+_DAY_FORMS = (
+    *("%Y/%m/%d", "%d.%m.%Y", "%d.%m.%y", "%d/%m/%Y", "%m/%d/%Y", "%d-%m-%Y", "%m-%d-%Y"),
+    *("%d %b %Y", "%d %B %Y", "%d-%b-%Y", "%d-%b-%y", "%b %d, %Y", "%B %d, %Y"),
+)
 _SECONDS_PER_UNIT = {
     unit: seconds
     for seconds, units in [
@@ -85,12 +90,24 @@ def _byte_size(value: object) -> int:
     return round(float(number) * unit)
 
 
+def _local_day(text: str) -> datetime:
+    """A spreadsheet saves a date in its own form, however it was typed."""
+    days = set()
+    for form in _DAY_FORMS:
+        with suppress(ValueError):
+            days.add(datetime.strptime(text, form))
+    if len(days) == 1:
+        return days.pop()
+    cause = "day and month could be either way round" if days else "is not a date"
+    raise ValueError(f"{cause}; write it as 2026-01-31 or 2026-01-31T09:00:00+01:00")
+
+
 def _moment(value: object) -> datetime:
     # Pydantic would read "2026" as a number of seconds since 1970.
     try:
         moment = datetime.fromisoformat(str(value))
     except ValueError:
-        raise ValueError("write it as 2026-01-31 or 2026-01-31T09:00:00+01:00") from None
+        moment = _local_day(str(value))
     return moment if moment.tzinfo else moment.replace(tzinfo=UTC)
 
 

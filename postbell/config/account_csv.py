@@ -19,6 +19,8 @@ MOST_ROWS = 100_000
 _DELIMITERS = ",;\t|"
 _MOST_ROWS_ABOVE_HEADER = 20
 _REMARKS = re.compile(r"(?:note|comment|remark)s?|(?:#|x_).*")
+_REWRITTEN = re.compile(r"#(?:NAME\?|N/A|(?:REF|VALUE|NUM|DIV/0|ERROR)!)|\d(?:[.,]\d+)?E\+\d\d")
+"""What a spreadsheet leaves of text that it took for a formula or a long number."""
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?[^\w\r\n]*?(?:\r\n?|\n)', re.I)
 
 
@@ -104,6 +106,9 @@ def _draft(
             problems.add(row, (), text)
         elif "\n" in cell.strip() and not cell.lstrip().startswith("["):
             problems.add(row, (key,), "has a line break; is a closing quote missing?")
+        elif _REWRITTEN.fullmatch(cell.strip()):
+            text = "the spreadsheet took it for a formula or number; retype it in a text cell"
+            problems.add(row, (key,), text)
         elif key == "type":
             given[key] = cell.strip().lower()
         elif key == "name":

@@ -154,6 +154,8 @@ def _is_too_deep(value: Any, room: int = MOST_DEPTH) -> bool:
 
 
 def _fault_of(draft: Draft) -> tuple[KeyPath, str] | None:
+    if not draft.name:
+        return ("name",), "is empty; every source needs one"
     if not is_valid_name(draft.name):
         return ("name",), NAME_RULE
     if {".", ".."} & set(draft.name.split("/")):

@@ -1,7 +1,11 @@
+from datetime import UTC, datetime
+
 import pytest
+from pydantic import TypeAdapter
 
 from postbell.config.account_csv import read_table
 from postbell.config.accounts import Invalid, RowProblems
+from postbell.settings import Moment
 
 ROWS = [
     ["name", "password", "mailbox", "idle", "after_delivery.seen"],
@@ -65,9 +69,23 @@ def test_typed_tables_may_pad_their_cells_and_lists_are_json():
         ("name,host,Host\n", "two columns set `host`"),
         ("name,password\n\na,hunter2,x\n", "row 3: column 3 has no title"),
         ('name,password\na,"hunter2\nb,x\n', "row 2: password: has a line break"),
+        ("name,password\na,#NAME?\n", "row 2: password: the spreadsheet took it"),
+        ("name;username\na;1,23457E+11\n", "row 2: username: the spreadsheet took it"),
     ],
 )
 def test_an_ambiguous_table_is_refused_with_the_cause(content, cause):
     with pytest.raises(Invalid, match=cause) as refusal:
         read(content)
     assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "text", ["3/14/2026", "14/03/2026", "14.03.2026", "2026/03/14", "14 Mar 2026", "14-Mar-26"]
+)
+def test_a_date_is_read_as_a_spreadsheet_saves_it(text):
+    assert TypeAdapter(Moment).validate_python(text) == datetime(2026, 3, 14, tzinfo=UTC)
+
+
+def test_day_and_month_are_not_guessed():
+    with pytest.raises(ValueError, match="either way round"):
+        TypeAdapter(Moment).validate_python("03/04/2026")
