@@ -27,6 +27,8 @@ class Event(msgspec.Struct, kw_only=True):
     meta: dict[str, Any] = {}
     receipt: str | None = None
     """Handed back in `Poll.receipts` once every event of the page that carries it is accepted."""
+    partial_receipt: str | None = None
+    """Handed back in place of `receipt` if durable sinks wanted only some of those events."""
 
 
 class Delivery(msgspec.Struct, eq=False):

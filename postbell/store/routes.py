@@ -1,6 +1,7 @@
 """Which sinks get which events. The routes live in Redis, so that all workers agree."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from fnmatch import fnmatchcase
 from functools import cache, lru_cache, partial
@@ -76,7 +77,7 @@ class Routes:
             except Undeliverable as error:
                 failure = Failure("dead", str(error), time.time(), attempt=0, attempts=0)
                 dead.append((name, msgspec.json.encode(failure).decode()))
-        return Destination(tuple(sinks), self._any_durable(sinks) and not dead, tuple(dead))
+        return Destination(tuple(sinks), self._any_durable(sinks), tuple(dead))
 
     def _find_candidates(self, source: str, event_type: str) -> tuple[Destination, bool]:
         sinks = [
@@ -91,6 +92,26 @@ class Routes:
         return any(self.by_sink[name].durable for name in sinks)
 
 
+_RECEIPT_FIELD = 4
+
+
+class _Carrier(msgspec.Struct):
+    """An event that has a receipt."""
+
+    event: Event
+    destination: Destination
+    fields: list[object]
+
+
+def _receipt_to_earn(carriers: list[_Carrier]) -> str | None:
+    """What the source gets back once the sinks that want these events have accepted them."""
+    kept = sum(each.destination.durable for each in carriers)
+    if not kept or any(each.destination.dead for each in carriers):
+        return None
+    event = carriers[0].event
+    return event.receipt if kept == len(carriers) else event.partial_receipt
+
+
 class Routing:
     """Describes one source's events to `lua/shared/5-storing.lua`."""
 
@@ -98,22 +119,28 @@ class Routing:
         self._routes = routes
         self._source = source
         self._destinations: dict[Destination, int] = {}
-        self._events: list[tuple[object, ...]] = []
+        self._events: list[list[object]] = []
+        self._by_receipt: dict[str, list[_Carrier]] = defaultdict(list)
 
     def add(self, event: Event, body: bytes, group: object = False) -> None:
         destination = self._routes.destination(self._source, event.event_type, body)
-        self._events.append(
-            (
-                short_hash(event.event_id, 12),
-                event.event_type,
-                entity_hash(self._source, event.entity_id),
-                self._destinations.setdefault(destination, len(self._destinations) + 1),
-                event.receipt or "",
-                group,
-            )
-        )
+        fields = [
+            short_hash(event.event_id, 12),
+            event.event_type,
+            entity_hash(self._source, event.entity_id),
+            self._destinations.setdefault(destination, len(self._destinations) + 1),
+            "",
+            group,
+        ]
+        self._events.append(fields)
+        if event.receipt:
+            self._by_receipt[event.receipt].append(_Carrier(event, destination, fields))
 
     def arguments(self) -> dict[str, object]:
+        for carriers in self._by_receipt.values():
+            if receipt := _receipt_to_earn(carriers):
+                for carrier in carriers:
+                    carrier.fields[_RECEIPT_FIELD] = receipt
         return {
             "routes_revision": self._routes.revision,
             "routes": list(self._destinations),

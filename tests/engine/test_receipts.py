@@ -1,13 +1,15 @@
+import pytest
+
 from postbell.errors import EventRefused
 from postbell.sources.base import Page
 from postbell.store import repairs
 from tests.engine.rig import event
 
 
-def mail(name):
+def mail(name, partial=None):
     return [
-        event(name, name, "x.message", receipt=name),
-        event(f"{name}-file", name, "x.attachment", receipt=name),
+        event(name, name, "x.message", receipt=name, partial_receipt=partial),
+        event(f"{name}-file", name, "x.attachment", receipt=name, partial_receipt=partial),
     ]
 
 
@@ -18,7 +20,7 @@ def receipts(rig):
 
 def test_a_receipt_comes_once_every_sink_has_all_its_events_and_stays_until_done(rig):
     rig.start(sinks={"out": {}, "files": {"match": "*.attachment"}})
-    rig.add(*mail("a"))
+    rig.add(*mail("a", "some of a"))
     rig.drain()
     assert receipts(rig) == []
     rig.drain("files")
@@ -36,10 +38,35 @@ def test_there_is_no_receipt_if_a_part_matched_no_sink(rig):
     assert receipts(rig) == []
 
 
+def test_a_partial_receipt_waits_for_every_sink_that_wanted_a_part(rig):
+    rig.start(sinks={"out": {"match": "*.attachment"}, "files": {"match": "*.attachment"}})
+    rig.add(*mail("a", "some of a"))
+    rig.drain()
+    assert receipts(rig) == []
+    rig.drain("files")
+    assert receipts(rig) == ["some of a"]
+    assert rig.leftovers() == []
+
+
+@pytest.mark.parametrize(
+    "sinks",
+    [
+        {"out": {"match": "*.other"}},
+        {"out": {"match": "*.attachment"}, "files": {"match": "*.message", "when": "abs(data)"}},
+    ],
+    ids=["nothing is wanted", "a `when` fails"],
+)
+def test_there_is_no_partial_receipt_if(rig, sinks):
+    rig.start(sinks=sinks)
+    rig.add(*mail("a", "some of a"))
+    rig.drain()
+    assert receipts(rig) == []
+
+
 def test_there_is_no_receipt_without_a_durable_sink(rig, monkeypatch):
     monkeypatch.setattr("tests.engine.rig.ScriptedSink.durable", False)
     rig.start()
-    rig.add(*mail("a"))
+    rig.add(*mail("a", "some of a"))
     assert rig.drain() == 2
     assert receipts(rig) == []
 

@@ -100,6 +100,19 @@ def test_delete_spares_attachments_that_no_sink_got(rig, server, keeps, tmp_path
     assert rig.problem == ""
 
 
+@pytest.mark.parametrize("action", [MOVE, DELETE])
+def test_a_mail_delivered_in_part_is_moved_but_never_deleted(rig, server, action):
+    rig.settings |= {"after_delivery": MOVE, "get_attachments": True}
+    server.inbox.add(make_mail("file", attachments={"a.bin": b"abc"}))
+    rig.turn()
+    rig.accepted = {rig.events[0].partial_receipt: None}
+    rig.settings["after_delivery"] = action
+    rig.turn()
+    assert not rig.accepted
+    assert server.inbox.uids == ([1] if action is DELETE else [])
+    assert ("no sink got its other events" in rig.problem) == (action is DELETE)
+
+
 def test_delete_goes_by_the_settings_at_the_time_of_delivery(rig, server):
     rig.settings |= {"after_delivery": {"seen": True}, "body": "none"}
     server.inbox.add(mail("a"))

@@ -35,15 +35,18 @@ def test_a_failing_second_sink_delays_the_action_and_a_dead_letter_prevents_it(
         assert client.search("ALL") == [1]
 
 
-def test_mail_stays_if_no_sink_or_only_stdout_takes_a_part(postbell, dovecot, user, receiver):
+def test_delete_spares_mail_if_no_sink_or_only_stdout_takes_a_part(
+    postbell, dovecot, user, receiver
+):
     dovecot.deliver(user, [make_mail("file", attachments={"a.bin": b"abc"}), make_mail("plain")])
-    source = imap_source(dovecot, user, get_attachments=True, after_delivery={"move": "\\Archive"})
+    source = imap_source(dovecot, user, get_attachments=True, after_delivery={"delete": True})
     app = webhook_sink(receiver, match="imap.message_received")
     postbell.configure(sources={"mail": source}, sinks={"app": app})
     run = postbell.start("run")
     postbell.wait_for("sink", "app", delivered=2)
     postbell.call("poll", "mail", "--wait")
-    assert (count(dovecot, user), count(dovecot, user, "Archive")) == (1, 1)
+    assert count(dovecot, user) == 1
+    assert "no sink got its other events" in postbell.call("status")
     assert run.stop() == 0
 
     dovecot.deliver(user, [make_mail("printed")])
@@ -51,7 +54,7 @@ def test_mail_stays_if_no_sink_or_only_stdout_takes_a_part(postbell, dovecot, us
     postbell.start("run")
     postbell.wait_for("sink", "stdout", delivered=3)
     postbell.call("poll", "printed", "--wait")
-    assert (count(dovecot, user), count(dovecot, user, "Archive")) == (2, 1)
+    assert count(dovecot, user) == 2
 
 
 def test_sigkill_in_the_middle_moves_each_mail_once(postbell, dovecot, user, receiver):

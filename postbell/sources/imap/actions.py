@@ -29,6 +29,7 @@ _LONGEST_BACKOFF = 900
 _ADVICE = {
     "attachments": "set `get_attachments`, `attachment_store` or `raw`",
     "body": "`body` was not `full` at the time",
+    "other events": "`delete` needs a durable sink for each of them, unlike `move`",
 }
 
 

@@ -25,7 +25,12 @@ class Receipt(msgspec.Struct, array_like=True, frozen=True):
     fingerprint: str | None
     digest: str
     undelivered: str | None
-    """The part of the mail that its events do not hold."""
+    """The part of the mail that no sink got, which `delete` would destroy."""
+
+    @property
+    def partial(self) -> "Receipt":
+        """For a mail of whose events the durable sinks wanted only some."""
+        return msgspec.structs.replace(self, undelivered=self.undelivered or "other events")
 
     @property
     def text(self) -> str:

@@ -97,9 +97,11 @@ class Recorder:
             fingerprint_of(mail.raw, mail.raw, mail.received_at),
             digest,
             undelivered_part(events[0], self.settings),
-        ).text
+        )
+        whole = receipt.text
+        partial = receipt.partial.text if len(events) > 1 else None
         for event in events:
-            event.receipt = receipt
+            event.receipt, event.partial_receipt = whole, partial
 
     def _note_flags(self, events: list[Event]) -> dict[str, bytes | None]:
         """Changes count from the flags that the mail's own event gave."""

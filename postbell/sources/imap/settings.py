@@ -49,7 +49,7 @@ def _check_mailbox(name: str) -> None:
 
 
 class AfterDelivery(Settings):
-    """What to do with a mail once the sinks have accepted all of it."""
+    """What to do with a mail once the sinks have accepted it."""
 
     seen: bool = setting(False, "Mark it as read.")
     flag: str | None = setting(None, "Add this flag: a keyword, or one such as `\\Flagged`.")

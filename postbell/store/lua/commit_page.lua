@@ -34,7 +34,7 @@ for _, event in ipairs(events) do
   if event.receipt_text ~= '' then
     local receipt = receipts[event.receipt_text] or {whole = true}
     receipts[event.receipt_text] = receipt
-    receipt.whole = receipt.whole and event.is_new and event.route.durable and not event.group
+    receipt.whole = receipt.whole and event.is_new and not event.group
     append(receipt, event)
   end
 end
