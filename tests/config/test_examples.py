@@ -18,7 +18,13 @@ ROOT = Path(__file__).parents[2]
 URLS = {"REDIS_URL": "redis://db", "WEBHOOK_URL": "https://app.example.org"}
 EXAMPLES = {path.name: path.read_text() for path in sorted(ROOT.glob("config/*.yaml"))}
 EXAMPLES["init, uncommented"] = re.sub(r"(?m)^  # (?=  |\w+:$)", "  ", FIRST_CONFIG)
-for page in ["command.md", "templates.md", "config.md", "webhook.md", "sources/webhook.md"]:
+for page in [
+    "templates.md",
+    "config.md",
+    "sinks/command.md",
+    "sinks/webhook.md",
+    "sources/webhook.md",
+]:
     blocks = re.findall(r"(?s)```yaml\n(.*?)```", (ROOT / "docs" / page).read_text())
     EXAMPLES |= {f"{page} {number}": block for number, block in enumerate(blocks)}
 

@@ -154,7 +154,7 @@ class ImapSettings(GoogleSettings, MicrosoftSettings, MailSettings):
     )
     idle: bool = Field(True, description="Also wake on the server's IDLE notice, where offered.")
     after_delivery: AfterDelivery = setting(
-        {}, "[Mark, move or delete](imap-actions.md) each mail once it is delivered."
+        {}, "[Mark, move or delete](sources/imap-actions.md) each mail once it is delivered."
     )
     track_flags: bool = setting(False, "Emit `imap.flags_changed`.")
     track_deletions: bool = setting(False, "Emit `imap.message_deleted`.")
