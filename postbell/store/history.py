@@ -10,7 +10,7 @@ from postbell.store.encoding import decode_event
 from postbell.store.throughput import sample_throughput
 
 _CHUNK = 1000
-MOST_SEARCHED = 2000
+MOST_SEARCHED = 1000
 
 
 class LogEntry(NamedTuple):
