@@ -8,7 +8,7 @@ from typing import Any
 from postbell.config.problems import KeyPath
 
 QUOTE_TEMPLATE = "YAML reads an unquoted # as the start of a comment; put the value in quotes"
-UNQUOTED_IN_BRACKETS = re.compile(rb"""(?:[^#'"]|"[^"]*"|'[^']*')*+#+root\b""")
+UNQUOTED_IN_BRACKETS = re.compile(rb"""(?>[^#'"]|"[^"]*"|'[^']*')*+#+root\b""")
 
 _LINE_BREAK = re.compile("\r\n|[\r\n\x85\u2028\u2029]")
 # A comment that is meant as one has a space after its #.

@@ -14,20 +14,20 @@ _PLAIN = r"[\w.+-]++@[\w.-]++"
 _USUAL_MAILBOX = re.compile(
     rf'(?:(?:"([^"\\]*+)" ?|([^"\\<>(),:;@]*+))<({_PLAIN})>|({_PLAIN}))(?:,\s*+|$)'
 )
-_QUOTED = r'"(?:[^"\\]++|\\.)*+"'
+_QUOTED = r'"(?>[^"\\]++|\\.)*+"'
 # A backslash is always taken with its character, so that no text is scanned again and again.
 _TOKEN = re.compile(
     rf"""(?P<encoded>=\?[^?\s]{{1,60}}\?[bBqQ]\?[^?<>]*+\?=)
     |(?P<quoted>{_QUOTED})
-    |<(?P<angle>(?:"[^"<]*+"|[^<>])*+)>
-    |(?P<comment>\((?:[^()\\]++|\\.|\((?:[^()\\]++|\\.)*+\))*+\))
+    |<(?P<angle>(?>"[^"<]*+"|[^<>])*+)>
+    |(?P<comment>\((?>[^()\\]++|\\.|\((?>[^()\\]++|\\.)*+\))*+\))
     |(?P<separator>[,;:])
     |(?P<gap>\s++|[<>"(])
-    |(?P<word>(?:\[[\w:.]++\]|\\[^,]|[^\s"<>(,;:])++)""",
+    |(?P<word>(?>\[[\w:.]++\]|\\[^,]|[^\s"<>(,;:])++)""",
     re.X,
 )
 _COMMENT = re.compile(r"\([^()]*+\)")
-_WORD = re.compile(rf"(?:{_QUOTED}|\\.|[^\s,;])++")
+_WORD = re.compile(rf"(?>{_QUOTED}|\\.|[^\s,;])++")
 _LOOSE_JOINT = re.compile(r" ?(@) ?| (\.) ?(?=\w)")
 
 

@@ -33,10 +33,10 @@ _RETURNED_MAIL = re.compile(
 )
 _REPORT_FIELD = re.compile(
     r"^(final-recipient|original-recipient|action|status|diagnostic-code)[ \t]*+:"
-    r"(.*+(?:\n[ \t].*+)*+)|\n(?=\n)",
+    r"(.*+(?>\n[ \t].*+)*+)|\n(?=\n)",
     re.I | re.M,
 )
-_ADDRESS = re.compile(r"(?<![\w.+=-])(?:SMTP=)?([\w.+=-]++@[\w-]++(?:\.[\w-]++)++)")
+_ADDRESS = re.compile(r"(?<![\w.+=-])(?:SMTP=)?([\w.+=-]++@[\w-]++(?>\.[\w-]++)++)")
 _OTHER_PARTY = re.compile(r"^.{0,20}?(?:from|sender|message-id)\s?:.*", re.I | re.M)
 _QUOTED_FIELD = re.compile(r"^[ \t]*+(?:to|cc|subject):.*+", re.I | re.M)
 _STATUS = re.compile(r"(?<![\d.])[45]\.\d{1,3}\.\d{1,3}(?!\.?\d)")

@@ -12,8 +12,8 @@ left folded until `first` or `unfolded_values` asks for them."""
 
 _NAME = r"[!#-9;?A-~]++"
 _FIELD_START = rf"{_NAME}[ \t]*+:"
-_FIELD = re.compile(rf"^({_NAME})[ \t]*+:(.*+(?:\n[ \t].*+)*+)", re.M)
-_FIELD_RUN = re.compile(rf"(?:{_FIELD_START}.*+(?:\n[ \t].*+)*+\n?)*+".encode())
+_FIELD = re.compile(rf"^({_NAME})[ \t]*+:(.*+(?>\n[ \t].*+)*+)", re.M)
+_FIELD_RUN = re.compile(rf"(?>{_FIELD_START}.*+(?>\n[ \t].*+)*+\n?)*+".encode())
 _BLANK_LINE = re.compile(rb"\n\r?\n")
 _WELL_KNOWN_FIELD = re.compile(
     rb"^(?:from|to|cc|bcc|subject|date|sender|received|references|return-path|mime-version"
@@ -23,7 +23,7 @@ _WELL_KNOWN_FIELD = re.compile(
 _LOST_FOLD = re.compile(rf"(?:[;,]\r?\n(?!{_FIELD_START}|--)|\n(?==\?))(?=\S)".encode())
 _NOT_BASE64_LINE = re.compile(rb"[A-Za-z0-9+/=]*+[ \t]*+[^A-Za-z0-9+/=\s]|\S++ ++\S")
 
-ENCODED_WORD = r"=\?([^?\s]{0,60})\?([bBqQ])\?((?:[^?]|\?(?!=|[bBqQ]\?))*+)\?="
+ENCODED_WORD = r"=\?([^?\s]{0,60})\?([bBqQ])\?((?>[^?]|\?(?!=|[bBqQ]\?))*+)\?="
 _ENCODED_WORD = re.compile(ENCODED_WORD)
 
 

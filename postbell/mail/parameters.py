@@ -10,8 +10,8 @@ from postbell.mail.headers import decode_words
 _NEXT = r"(?i:charset|format|delsp|boundary|type|(?:file)?name[*\d]{0,8})="
 _PARAMETER = re.compile(
     rf"""(?<![^;\s"])([\w*-]++)\s*+=\s*+(?:
-        "((?:[^"\\]++|\\.?|"(?!\s*+(?:[;(]|$)|\s++[\w*-]++=|{_NEXT}))*+)"?
-        |((?:[^;\s]++|\s++(?!{_NEXT}))*+)
+        "((?>[^"\\]++|\\.?|"(?!\s*+(?:[;(]|$)|\s++[\w*-]++=|{_NEXT}))*+)"?
+        |((?>[^;\s]++|\s++(?!{_NEXT}))*+)
     )""",
     re.X,
 )

@@ -15,7 +15,7 @@ MAX_HEADER_BYTES = 4_000_000
 MAX_FALSE_BOUNDARIES = 1_000_000
 
 _LONGEST_LINE = 1000
-_PADDING = re.compile(rb"(?:\xef\xbb\xbf|[\s\0])*+")
+_PADDING = re.compile(rb"(?>\xef\xbb\xbf|[\s\0])*+")
 _CONTENT_TYPE = re.compile(r"""["'\s]*+(?:\([^)]*+\)\s*+)?([\w.+-]++)\s*+/\s*+([\w.+-]++)""", re.A)
 _DELIMITER_END = re.compile(rb"(--)?[ \t\r]*+(?:\n|\Z)")
 _ANY_DELIMITER = re.compile(rb"^--(\S[^\r\n]{0,200})\r?\ncontent-", re.M | re.I)

@@ -13,11 +13,11 @@ VARIABLE = "POSTBELL_VALUE_{}"
 
 # So plain that its end is sure, as in $(date '+%F %T'). A `case` has unpaired brackets.
 _SUBSTITUTION = r"""\$\( (?![^)]*\bcase\b)
-    (?: [^()'"`\\\#<$\0] | \$\w | '[^'()\0]*' | "(?: [^()"`\\$\0] | \$\w )*+" )*+ \)"""
+    (?> [^()'"`\\\#<$\0] | \$\w | '[^'()\0]*' | "(?> [^()"`\\$\0] | \$\w )*+" )*+ \)"""
 _EXPANSION = rf"\$\$ | \$\{{\w+\}} | {_SUBSTITUTION}"
 _PIECE = rf"""
       '[^']*'
-    | " (?: [^"`\\$] | \\[^\0] | {_EXPANSION} | \$(?![({{\[\\]) )*+ "
+    | " (?> [^"`\\$] | \\[^\0] | {_EXPANSION} | \$(?![({{\[\\]) )*+ "
     | \\[^\n\0] | {_EXPANSION} | \$(?![({{\[\\'"\0])
     | [^ \t\n;&|()<>'"`\\$]"""
 _PIECES = re.compile(_PIECE, re.VERBOSE)
@@ -26,7 +26,7 @@ _TOKEN = re.compile(
     (?: (?P<blank> [ \t]+ (?:\\\n)* | \#[^\n\0]*+(?!\0) )
       | (?P<separator> [\n;&|()] )
       | (?P<redirect> \d* (?: >> | <> | >\| | [<>]&? ) )
-      | (?P<word> (?!\#) (?:{_PIECE})++ ) )""",
+      | (?P<word> (?!\#) (?>{_PIECE})++ ) )""",
     re.VERBOSE,
 )
 

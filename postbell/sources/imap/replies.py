@@ -14,7 +14,7 @@ from postbell.sources.imap.errors import Garbled, Oversized
 MAX_UID = 2**32 - 1
 _MOST_SEARCH_RESULTS = 2_000_000
 
-_QUOTED = rb'"(?:[^"\\]++|\\.)*+"'
+_QUOTED = rb'"(?>[^"\\]++|\\.)*+"'
 _FETCH = re.compile(rb"\* +(\d{1,10}) +(?:FETCH *\(|(EXPUNGE))", re.I)
 _ITEM = re.compile(
     rb"\s*+([\w.-]++(?:\[[^\]]*+\](?:<\d{1,12}>)?)?)\s*+"
