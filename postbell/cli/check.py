@@ -25,6 +25,7 @@ def check(config_path: Path, connect: bool) -> None:
     """Validate the config."""
     from postbell.api.paths import needs_api
     from postbell.config.loader import load_config
+    from postbell.config.reachability import sinks_without_attachments
     from postbell.data_dir import server_token
     from postbell.store.vault import require_secret_key
 
@@ -40,6 +41,8 @@ def check(config_path: Path, connect: bool) -> None:
     )
     if config.sources and not config.sinks:
         click.echo("Sources wait until there is a sink; add one under `sinks`.")
+    for name in sinks_without_attachments(config):
+        click.echo(f"Sink {name} gets no attachments until a source has `get_attachments: true`.")
     if connect and (failures := _try_connections(config)):
         raise PostbellError(f"{failures} connection(s) failed.")
 

@@ -9,6 +9,7 @@ from pydantic import BaseModel
 from postbell.config.model import Config
 from postbell.config.problems import KeyPath, closest, dotted
 from postbell.connectors import SOURCES
+from postbell.mail.settings import MailSettings
 from postbell.matching import matches
 from postbell.settings import SinkSettings
 from postbell.sinks.settings import QueuedSinkSettings
@@ -76,6 +77,19 @@ def impossible_paths(config: Config) -> list[str]:
             faults = (_fault(path, envelope) for path in paths_read(sink.when))
             found += [f"{dotted(('sinks', name, 'when'))}: {fault}" for fault in faults if fault]
     return list(dict.fromkeys(found))
+
+
+def sinks_without_attachments(config: Config) -> list[str]:
+    """Those that ask for attachment events, of mail sources that are not set to emit them."""
+    found = []
+    for name, sink in config.sinks.items():
+        if any(glob.endswith(".attachment_received") for glob in sink.match):
+            names = (it for glob in sink.sources for it in _sources_named(glob, config))
+            sources = (config.sources[it] for it in names)
+            emitting = [it.get_attachments for it in sources if isinstance(it, MailSettings)]
+            if emitting and not any(emitting):
+                found.append(name)
+    return found
 
 
 def _classes_of(config: Config, sources: Iterable[str]) -> set[type[Source[Any]]]:

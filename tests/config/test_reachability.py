@@ -102,3 +102,13 @@ def test_check_fails_with_every_fault(write):
         "sinks.command.match",
         "sinks.command.command",
     ]
+
+
+@pytest.mark.parametrize("get_attachments", [False, True])
+def test_check_says_when_attachments_are_wanted_but_not_emitted(tmp_path, get_attachments):
+    sources = SOURCES | {"support": SOURCES["support"] | {"get_attachments": get_attachments}}
+    sinks = {"files": {"type": "stdout", "match": "imap.attachment_received"}}
+    (tmp_path / "c.yaml").write_text(yaml.safe_dump({"sources": sources, "sinks": sinks}))
+    result = CliRunner().invoke(check, ["-c", str(tmp_path / "c.yaml")])
+    assert result.exit_code == 0
+    assert ("Sink files gets no attachments" in result.output) != get_attachments
