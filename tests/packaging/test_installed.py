@@ -5,11 +5,14 @@ import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import venv
 import zipfile
+from importlib.metadata import distribution
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 from standardwebhooks import Webhook
 
 from tests.servers.deployment import WEBHOOK_SECRET, write_config
@@ -57,9 +60,30 @@ def git_url(source):
     return f"git+{source.as_uri()}"
 
 
+def declared_dependencies(folder):
+    """Fills the folder with links to what a plain `pip install .` would bring, and nothing else."""
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    wanted, seen = [Requirement(text) for text in project["dependencies"]], set()
+    folder.mkdir()
+    while wanted:
+        requirement = wanted.pop()
+        if (key := (requirement.name, *sorted(requirement.extras))) in seen:
+            continue
+        seen.add(key)
+        package = distribution(requirement.name)
+        for top in {file.parts[0] for file in package.files} - {"..", "__pycache__"}:
+            if not (folder / top).exists():
+                (folder / top).symlink_to(package.locate_file(top))
+        for needed in map(Requirement, package.requires or ()):
+            extras = ({"extra": extra} for extra in ("", *requirement.extras))
+            if not needed.marker or any(map(needed.marker.evaluate, extras)):
+                wanted.append(needed)
+    return folder
+
+
 @pytest.fixture(params=["wheel", "git_url"])
 def postbell(request, tmp_path_factory):
-    """The command, in a new environment that borrows this one's dependencies."""
+    """The command, in a new environment that borrows only its declared dependencies."""
     folder = tmp_path_factory.mktemp("environment")
     venv.create(folder, symlinks=True)
     [site_packages] = folder.glob("lib/*/site-packages")
@@ -69,6 +93,7 @@ def postbell(request, tmp_path_factory):
     options = ["--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed"]
     requirement = request.getfixturevalue(request.param)
     run(python, "-m", "pip", "install", *options, requirement, cwd=folder)
+    (site_packages / "borrowed.pth").write_text(str(declared_dependencies(folder / "borrowed")))
     location = run(python, "-c", "import postbell.tasks as t; print(t.__file__)", cwd=folder)
     assert Path(location).is_relative_to(site_packages)
     return folder / "bin" / "postbell"
