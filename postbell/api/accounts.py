@@ -18,7 +18,7 @@ from postbell.settings import SourceSettings
 from postbell.store import accounts
 from postbell.store.accounts import Overtaken, Push, Write
 from postbell.store.status import job_names, read_jobs
-from postbell.store.vault import Vaults, vault_scope
+from postbell.store.vault import DamagedAccount, Vaults, vault_scope
 
 Mode = Literal["add", "put", "patch"]
 _ATTEMPTS = 5
@@ -67,7 +67,7 @@ class AccountBook:
                 "origin": "api" if name in sealed else "file",
                 "state": "paused" if "paused" in job else job.get("state", "starting"),
                 "last_error": job.get("error"),
-                "settings": self._shown(name, sealed.get(name)),
+                **self._settings_or_fault(name, sealed.get(name)),
             }
             for name, job in jobs.items()
             if name in self._in_file or ("state" in job and "removed" not in job)
@@ -105,8 +105,12 @@ class AccountBook:
             raise Taken(f"{name!r} {_IN_A_FILE}.")
         accounts.write(self._store, [Write(name, sealed, "")])
 
-    def _shown(self, name: str, sealed: str | None) -> dict[str, Any] | None:
-        return self._vaults.open_account(name, sealed).masked() if sealed else None
+    def _settings_or_fault(self, name: str, sealed: str | None) -> dict[str, Any]:
+        try:
+            account = self._vaults.open_account(name, sealed) if sealed else None
+        except DamagedAccount as error:
+            return {"state": "failing", "last_error": str(error), "settings": None}
+        return {"settings": account.masked() if account else None}
 
     def _save(self, drafts: Sequence[Draft], mode: Mode, problems: RowProblems) -> list[str]:
         self._vaults.catch_up()

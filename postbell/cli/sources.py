@@ -67,6 +67,9 @@ def list_sources(config_path: Path, as_json: bool) -> None:
             for it in found
         ]
     )
+    for it in found:
+        if it["origin"] == "api" and not it["settings"]:
+            click.echo(it["last_error"], err=True)
 
 
 @sources.command()

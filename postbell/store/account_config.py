@@ -1,5 +1,6 @@
 """A config with the accounts among its sources, for commands that work on both kinds."""
 
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from fnmatch import fnmatchcase
@@ -14,7 +15,15 @@ from postbell.errors import ConfigError
 from postbell.store.access import open_store
 from postbell.store.accounts import account_names, read_sealed
 from postbell.store.client import Store
-from postbell.store.vault import ConfigWithAccounts, Vaults, require_secret_key, vault_scope
+from postbell.store.vault import (
+    ConfigWithAccounts,
+    DamagedAccount,
+    Vaults,
+    require_secret_key,
+    vault_scope,
+)
+
+log = logging.getLogger(__name__)
 
 
 @contextmanager
@@ -30,7 +39,10 @@ def store_if_any(config: Config) -> Iterator[Store | None]:
 def _read_accounts(config: Config, store: Store) -> Iterator[tuple[str, Account]]:
     vaults = Vaults(store, config)
     for name, sealed in read_sealed(store, account_names(store)).items():
-        yield name, vaults.open_account(name, sealed)
+        try:
+            yield name, vaults.open_account(name, sealed)
+        except DamagedAccount as error:
+            log.warning("source.unusable %s", error)
 
 
 def _joined(config: Config, accounts: dict[str, Account]) -> Config:

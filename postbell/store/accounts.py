@@ -59,7 +59,9 @@ def _read_many(store: Store, key: str, names: Sequence[str]) -> Iterator[tuple[s
 
 
 def read_sealed(store: Store, names: Sequence[str]) -> dict[str, str]:
-    return {name: sealed.decode() for name, sealed in _read_many(store, keys.ACCOUNTS, names)}
+    """A damaged one, which may hold any bytes, fails only when it is opened."""
+    found = _read_many(store, keys.ACCOUNTS, names)
+    return {name: sealed.decode(errors="replace") for name, sealed in found}
 
 
 def account_names(store: Store) -> list[str]:

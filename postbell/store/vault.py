@@ -30,6 +30,10 @@ _RESEALED_AT_ONCE = 500
 _PLACE_OF_ACCOUNT = "account "
 
 
+class DamagedAccount(PostbellError):
+    """Its stored settings cannot be decrypted, though the `secret_key` is the right one."""
+
+
 def needs_vault(config: Config) -> bool:
     return any(access_of(source) or source.needs_vault for source in config.sources.values())
 
@@ -124,7 +128,8 @@ class Vaults:
         self.unlock(self.store)
         for key, prefix in ((keys.ACCOUNTS, _PLACE_OF_ACCOUNT), (keys.VAULT, "")):
             stored = self.store.redis.hscan_iter(key, count=_RESEALED_AT_ONCE)
-            while batch := [(a.decode(), b.decode()) for a, b in islice(stored, _RESEALED_AT_ONCE)]:
+            texts = ((field.decode(), sealed.decode(errors="replace")) for field, sealed in stored)
+            while batch := list(islice(texts, _RESEALED_AT_ONCE)):
                 changes = [
                     (field, sealed, self.ring.seal(value, prefix + field))
                     for field, sealed in batch
@@ -138,7 +143,7 @@ class Vaults:
 
     def open_account(self, name: str, sealed: str) -> Account:
         if not (encoded := self.open(sealed, _PLACE_OF_ACCOUNT + name)):
-            raise PostbellError(f"The settings of {name!r} are damaged; remove and add it again.")
+            raise DamagedAccount(f"The settings of {name!r} are damaged; remove and add it again.")
         return msgspec.json.decode(encoded, type=Account)
 
 

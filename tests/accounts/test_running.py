@@ -149,6 +149,24 @@ def test_nodes_with_different_files_share_accounts_and_lose_no_event(
         wait_until(lambda: set(subjects(receiver)) == set(subjects(audit)) == sent, 60)
 
 
+@pytest.mark.parametrize("damage", [b"AAAA", b"\xff\xfe"])
+def test_a_damaged_account_holds_up_no_command(postbell, outside_redis, damage):
+    sinks = {"out": {"type": "stdout", "sources": ["a*"], "match": "mock.*"}}
+    postbell.configure(redis=outside_redis.url, secret_key=SECRET_KEY, sinks=sinks)
+    for name in ("ada", "amy"):
+        cli(postbell, "sources", "add", name, "type=mock")
+    with open_store(postbell.node_config) as store:
+        store.redis.hset(keys.ACCOUNTS, "ada", damage)
+    ada, amy = postbell.json("sources", "list")["sources"]
+    assert (ada["state"], ada["settings"], amy["settings"]) == ("failing", None, {"type": "mock"})
+    assert ada["last_error"] == "The settings of 'ada' are damaged; remove and add it again."
+    assert ada["last_error"] in cli(postbell, "sources", "list")
+    postbell.call("check")
+    cli(postbell, "sources", "remove", "ada")
+    cli(postbell, "sources", "add", "ada", "type=mock")
+    assert "damaged" not in cli(postbell, "sources", "list")
+
+
 def test_a_key_in_the_config_is_rotated(postbell, outside_redis):
     postbell.configure(redis=outside_redis.url, secret_key=SECRET_KEY)
     cli(postbell, "sources", "add", "a", "type=mock")

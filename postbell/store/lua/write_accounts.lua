@@ -24,7 +24,10 @@ local clashes, written = {}, {}
 for _, write in ipairs(args.writes) do written[write.name] = true end
 for _, write in ipairs(args.writes) do
   local name = write.name
-  if (call('HGET', K.ACCOUNTS, name) or '') ~= write.expected then return {overtaken = name} end
+  local stored = call('HGET', K.ACCOUNTS, name) or ''
+  -- A removal takes whatever is there, since JSON cannot quote every damaged record.
+  local is_removal = write.sealed == '' and stored ~= ''
+  if stored ~= write.expected and not is_removal then return {overtaken = name} end
   local state, removed = unpack(call('HMGET', K.SOURCE .. name, 'state', 'removed'))
   if write.expected == '' and state and not removed then append(clashes, {name, ''}) end
   for _, path in ipairs(read_push(write.push).paths) do
