@@ -113,12 +113,11 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
     @router.get("/dead")
     def dead_letters(query: Annotated[DeadQuery, Query()]) -> Response:
         """Dead letters, and events that hold up a sink in strict order; oldest first."""
-        failed = operations.find_failed(config, store, query.sink)
-        listed = failed if query.failing else operations.needing_a_person(failed)
+        after = query.after or 0
+        failed = operations.list_failed(config, store, query.sink, after, failing=query.failing)
         letters = (
             (it.ref.event_number, encode_json(operations.describe_failed(store, it, whole=True)))
-            for it in sorted(listed, key=lambda event: event.ref.event_number)
-            if it.ref.event_number > (query.after or 0)
+            for it in failed
         )
         return _page("dead", letters, query.limit)
 

@@ -1,9 +1,10 @@
 """What both the command line and the HTTP API do to the store, with the checks before it."""
 
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
 from datetime import UTC, datetime, timedelta
 from fnmatch import fnmatchcase
+from heapq import merge
 from itertools import groupby
 from typing import Any, NamedTuple
 
@@ -15,10 +16,10 @@ from postbell.errors import PostbellError
 from postbell.settings import parse_duration
 from postbell.store import accounts, jobs, repairs
 from postbell.store.client import Store
+from postbell.store.failures import FailedEvent, by_id, failed_after, failed_events
 from postbell.store.history import LogEntry, read_event
 from postbell.store.jobs import Kind, read_job
 from postbell.store.nodes import is_any_node_alive
-from postbell.store.repairs import FailedEvent
 from postbell.store.replay import Selection, replay
 from postbell.store.routes import Route, load_routes
 from postbell.store.status import job_names
@@ -69,15 +70,20 @@ def set_paused(store: Store, kind: Kind, name: str, *, paused: bool) -> None:
         accounts.touch(store, [name])
 
 
+def _chosen_sinks(config: NodeConfig, store: Store, sink: str | None) -> list[str]:
+    sinks = job_names(store, "sink")
+    if sink is None:
+        return sinks
+    require_name("sink", sink, {*config.sink_names, *sinks})
+    return [sink]
+
+
 def find_failed(
     config: NodeConfig, store: Store, sink: str | None, ids: Collection[int] = ()
 ) -> list[FailedEvent]:
     """The failed events of one sink or of all, dead or not. Each of `ids` must be among them."""
-    sinks = job_names(store, "sink")
-    if sink is not None:
-        require_name("sink", sink, {*config.sink_names, *sinks})
-        sinks = [sink]
-    failed = [event for name in sinks for event in repairs.failed_events(store, name)]
+    sinks = _chosen_sinks(config, store, sink)
+    failed = [event for name in sinks for event in failed_events(store, name)]
     numbers = set(ids)
     if missing := numbers - {event.ref.event_number for event in failed}:
         raise NotFound(
@@ -86,9 +92,12 @@ def find_failed(
     return [event for event in failed if not numbers or event.ref.event_number in numbers]
 
 
-def needing_a_person(failed: Sequence[FailedEvent]) -> list[FailedEvent]:
-    """Dead letters, and events that hold up a sink in strict order."""
-    return [event for event in failed if event.failure.fate in ("dead", "holding")]
+def list_failed(
+    config: NodeConfig, store: Store, sink: str | None, after: int, *, failing: bool
+) -> Iterator[FailedEvent]:
+    """`failed_after`, for one sink or for all."""
+    sinks = _chosen_sinks(config, store, sink)
+    return merge(*(failed_after(store, name, after, failing=failing) for name in sinks), key=by_id)
 
 
 def resolve_failed(

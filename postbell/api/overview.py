@@ -9,13 +9,13 @@ import msgspec
 from pydantic import Field
 
 from postbell.api.census import STATES, Census
-from postbell.api.operations import needing_a_person
 from postbell.api.wire import Parameters
 from postbell.store.client import Store
+from postbell.store.failures import latest_failures
 from postbell.store.history import LogEntry, read_event, read_log
 from postbell.store.lag import redis_time, sink_lag, source_lag
 from postbell.store.nodes import is_any_node_alive
-from postbell.store.status import job_names, latest_failures, read_sinks, read_sources, read_usage
+from postbell.store.status import job_names, read_sinks, read_sources, read_usage
 from postbell.store.throughput import read_throughput
 
 SOURCE_ROWS = 25
@@ -90,7 +90,7 @@ class Overview:
     def _dead(self, sinks: list[str]) -> list[dict[str, Any]]:
         """The events that hold up a sink in strict order, then the newest dead letters."""
         latest = (it for sink in sinks for it in latest_failures(self._store, sink, DEAD_ROWS))
-        failed = needing_a_person(list(latest))
+        failed = [it for it in latest if it.needs_a_person]
         failed.sort(key=lambda it: (it.failure.fate != "holding", -it.ref.event_number))
         return [
             {"sink": sink, "state": failure.fate, "error": failure.error, **self._event(entry)}

@@ -41,7 +41,7 @@ def dead(
             click.echo(f"{'Queued' if action == 'retry' else 'Dropped'} {count} event(s).")
             return
         failed = operations.find_failed(config, store, sink, ids)
-        listed = failed if ids or failing else operations.needing_a_person(failed)
+        listed = [it for it in failed if ids or failing or it.needs_a_person]
         _show([operations.describe_failed(store, it, whole=as_json) for it in listed], as_json)
     if others := len(failed) - len(listed):
         click.echo(f"{others} more failed and are being tried; see --failing.", err=True)

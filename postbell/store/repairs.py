@@ -1,33 +1,13 @@
 """What only a person may decide: the fate of failed events, and of removed sources and sinks."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
-
-import msgspec
 
 from postbell.errors import PostbellError
-from postbell.store import keys
 from postbell.store.client import Store
 from postbell.store.jobs import Kind
-from postbell.store.queues import Failure, Ref
+from postbell.store.queues import Ref
 
 _CHUNK = 1000
-
-
-class FailedEvent(NamedTuple):
-    sink: str
-    ref: Ref
-    failure: Failure
-
-
-def failed_events(store: Store, sink: str) -> list[FailedEvent]:
-    """A sink's dead letters and the events that it is still trying, oldest first."""
-    failures = dict(store.redis.hscan_iter(keys.FAILURES + sink, count=_CHUNK))
-    found = [
-        FailedEvent(sink, Ref.parse(ref.decode()), msgspec.json.decode(failure, type=Failure))
-        for ref, failure in failures.items()
-    ]
-    return sorted(found, key=lambda event: event.ref.event_number)
 
 
 def resolve_failures(store: Store, sink: str, refs: Sequence[Ref], *, retry: bool) -> int:

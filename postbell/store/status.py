@@ -13,8 +13,6 @@ from postbell.store.history import Usage
 from postbell.store.jobs import Kind
 from postbell.store.lag import sink_lag, source_lag
 from postbell.store.nodes import is_any_node_alive
-from postbell.store.queues import Failure, Ref
-from postbell.store.repairs import FailedEvent
 
 _CHUNK = 500
 """Redis serves nobody else during a script."""
@@ -90,18 +88,6 @@ def read_sources(store: Store, names: Sequence[str]) -> dict[str, dict[str, Any]
 def read_sinks(store: Store, names: Sequence[str]) -> dict[str, dict[str, Any]]:
     jobs = read_jobs(store, "sink", names, *_COMMON, "backlog", "delivered", "expired")
     return {name: _sink_status(job) for name, job in jobs.items()}
-
-
-def latest_failures(store: Store, sink: str, most: int) -> list[FailedEvent]:
-    """The sink's newest dead letters and, if it has failed, the event at the head of its queue."""
-    refs = store.redis.zrange(keys.READY + sink, 0, 0)
-    refs += store.redis.zrange(keys.DEAD + sink, -most, -1)
-    failures = store.redis.hmget(keys.FAILURES + sink, refs) if refs else []
-    return [
-        FailedEvent(sink, Ref.parse(ref.decode()), msgspec.json.decode(failure, type=Failure))
-        for ref, failure in zip(refs, failures, strict=True)
-        if failure
-    ]
 
 
 def read_usage(store: Store) -> dict[str, Any]:

@@ -7,7 +7,8 @@ import yaml
 
 from postbell.api.paths import OWN_PATHS, sink_endpoints
 from postbell.config.loader import load_config
-from postbell.errors import ConfigError
+from postbell.errors import ConfigError, EventRefused
+from postbell.store import failures, keys
 from tests.api.rig import TOKEN
 from tests.engine.rig import event
 
@@ -155,3 +156,42 @@ def test_dead_letters_are_listed_retried_and_dropped(serve):
     assert api.post("/dead/drop", {"all": True}) == {"dropped": 5}
     assert [it["meta"] for it in api.get("/a/extract")["events"]] == [{"retried": True}]
     assert api.get("/dead") == {"dead": [], "next": None}
+
+
+def failed_ids(api, query):
+    page = api.get(f"/dead?{query}")
+    ids = [it["id"] for it in page["dead"]]
+    return ids + (failed_ids(api, f"{query}&after={page['next']}") if page["next"] else [])
+
+
+def test_a_page_of_dead_letters_reads_only_about_its_own(serve, monkeypatch):
+    api = serve({"app": {"type": "http_pull", "when": "abs(data)"}})
+    api.add(*map(event, range(40)))
+    # A second dead letter with one id, as a replay can leave, where a chunk ends.
+    client = api.store.redis
+    [ref] = client.zrangebyscore(keys.DEAD + "app", 4, 4)
+    twin = ref.replace(b"4:0:", b"4:1:", 1)
+    client.zadd(keys.DEAD + "app", {twin: 4})
+    client.hset(keys.FAILURES + "app", twin, client.hget(keys.FAILURES + "app", ref))
+    monkeypatch.setattr(failures, "_CHUNK", 4)
+    assert failed_ids(api, "limit=7") == sorted([*range(1, 41), 4])
+    decoded, parse = [], failures.Ref.parse
+    monkeypatch.setattr(failures.Ref, "parse", lambda text: decoded.append(text) or parse(text))
+    assert [it["id"] for it in api.get("/dead?limit=2&after=20")["dead"]] == [21, 22]
+    assert len(decoded) == 4
+
+
+def test_a_failed_event_is_listed_wherever_it_waits(serve, monkeypatch):
+    api = serve({"app": {"type": "webhook", "url": "http://127.0.0.1:1", "concurrency": 1}})
+    api.add(*map(event, range(9)))
+    api.deliver("app", lambda _: EventRefused("No."))
+    assert [(it["id"], it["state"]) for it in api.get("/dead")["dead"]] == [(1, "holding")]
+    monkeypatch.setattr(failures, "_CHUNK", 2)
+    client = api.store.redis
+    [head] = client.zrange(keys.READY + "app", 0, 0)
+    client.zadd(keys.READY + "app", {head: 100})
+    assert failed_ids(api, "limit=5") == failed_ids(api, "failing=true") == [1]
+    assert failed_ids(api, "after=1") == []
+    client.zrem(keys.READY + "app", head)
+    client.zadd(keys.RETRYING + "app", {head: 0})
+    assert (failed_ids(api, "limit=5"), failed_ids(api, "failing=true")) == ([], [1])

@@ -4,7 +4,8 @@ from postbell.errors import Unavailable, Undeliverable
 from postbell.sinks.base import Unreachable
 from postbell.sinks.settings import QueuedSinkSettings
 from postbell.sources.base import Page
-from postbell.store import jobs, repairs
+from postbell.store import jobs
+from postbell.store.failures import failed_events
 from postbell.store.jobs import LeaseLost
 from postbell.store.replay import Selection, replay
 from postbell.store.routes import Route
@@ -61,7 +62,7 @@ def test_what_a_sink_cannot_prepare_is_dead_at_once(rig, concurrency, batch_size
     rig.add(*(event(n, "one") for n in range(5)))
     rig.drain()
     assert sink.attempts == ["1", "2", "4"]
-    errors = [it.failure.error for it in repairs.failed_events(rig.store, "out")]
+    errors = [it.failure.error for it in failed_events(rig.store, "out")]
     assert (counts(rig), errors) == ((0, 3, 2), ["the template needs a subject"] * 2)
 
 

@@ -5,6 +5,7 @@ import pytest
 from postbell.errors import EventRefused, Unavailable
 from postbell.sinks.base import MAX_IN_FLIGHT
 from postbell.store import keys, repairs
+from postbell.store.failures import failed_events
 from postbell.store.jobs import LeaseLost
 from tests.engine.rig import event
 
@@ -18,7 +19,7 @@ def fail(rig, ids, error):
 
 
 def resolve(rig, *, retry):
-    refs = [failed.ref for failed in repairs.failed_events(rig.store, "out")]
+    refs = [failed.ref for failed in failed_events(rig.store, "out")]
     return repairs.resolve_failures(rig.store, "out", refs, retry=retry)
 
 

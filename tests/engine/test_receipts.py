@@ -3,6 +3,7 @@ import pytest
 from postbell.errors import EventRefused
 from postbell.sources.base import Page
 from postbell.store import repairs
+from postbell.store.failures import failed_events
 from tests.engine.rig import event
 
 
@@ -75,7 +76,7 @@ def test_there_is_no_receipt_after_a_dead_letter(rig):
     rig.sinks["out"].respond = lambda it: EventRefused("400") if it["event_id"] == "a" else None
     rig.add(*mail("a"), *mail("b"))
     rig.drain()
-    (dead,) = repairs.failed_events(rig.store, "out")
+    (dead,) = failed_events(rig.store, "out")
     repairs.resolve_failures(rig.store, "out", [dead.ref], retry=False)
     assert receipts(rig) == ["b"]
     assert rig.leftovers() == []

@@ -2,6 +2,7 @@ import pytest
 
 from postbell.errors import ConfigError
 from postbell.store import repairs
+from postbell.store.failures import failed_events
 from postbell.store.replay import Selection, replay
 from postbell.store.routes import Route
 from tests.engine.rig import event
@@ -58,7 +59,7 @@ def test_an_event_that_when_cannot_handle_is_a_dead_letter_of_that_sink_alone(ri
     odd = event("odd", "e", data={"subject": ["private words"]}, receipt="r")
     assert rig.add(odd, event("fine", "e", data={"subject": "a"})) == 2
     assert (rig.drain(), rig.drain("all")) == (1, 2)
-    (dead,) = repairs.failed_events(rig.store, "out")
+    (dead,) = failed_events(rig.store, "out")
     assert dead.failure.error == "`when` gave starts_with() a value of type array; it takes string."
     repairs.resolve_failures(rig.store, "out", [dead.ref], retry=True)
     rig.drain()
