@@ -16,6 +16,7 @@ from postbell.config.problems import KeyPath, Problems, dotted
 from postbell.config.validation import validate
 from postbell.connectors import SOURCES
 from postbell.errors import ConfigError
+from postbell.nesting import is_too_deep
 from postbell.redaction import MASK
 from postbell.settings import SourceSettings
 
@@ -146,13 +147,6 @@ def _validate(given: Given, row: int, problems: Problems) -> SourceSettings | No
     return None if local else validate(model, section, (), row, Path("/"), problems)
 
 
-def _is_too_deep(value: Any, room: int = MOST_DEPTH) -> bool:
-    if not isinstance(value, dict | list):
-        return False
-    items = value.values() if isinstance(value, dict) else value
-    return not room or any(_is_too_deep(item, room - 1) for item in items)
-
-
 def _fault_of(draft: Draft) -> tuple[KeyPath, str] | None:
     if not draft.name:
         return ("name",), "is empty; every source needs one"
@@ -160,7 +154,7 @@ def _fault_of(draft: Draft) -> tuple[KeyPath, str] | None:
         return ("name",), NAME_RULE
     if {".", ".."} & set(draft.name.split("/")):
         return ("name",), "has a part that is only dots, which no URL can hold"
-    if _is_too_deep(draft.given):
+    if is_too_deep(draft.given, MOST_DEPTH):
         return (), f"the settings are nested more than {MOST_DEPTH} deep"
     if len(msgspec.json.encode(draft.given)) > MOST_BYTES:
         return (), f"the settings are larger than {MOST_BYTES} bytes"

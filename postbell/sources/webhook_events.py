@@ -14,6 +14,7 @@ import msgspec
 
 from postbell.errors import PostbellError
 from postbell.events import Event
+from postbell.nesting import is_too_deep
 from postbell.redaction import printable
 from postbell.sources.webhook_settings import HEADER_PREFIX, WebhookSourceSettings
 
@@ -101,21 +102,9 @@ def _read_json(body: bytes) -> Any:
         raise Refusal(400, "The body is not UTF-8.") from None
     except ValueError as error:
         raise Refusal(400, f"The body must be JSON. {error}.") from None
-    if body.count(b"[") + body.count(b"{") > MOST_LEVELS and _is_too_deep(value):
+    if body.count(b"[") + body.count(b"{") > MOST_LEVELS and is_too_deep(value, MOST_LEVELS):
         raise Refusal(400, _TOO_DEEP)
     return value
-
-
-def _is_too_deep(value: Any) -> bool:
-    level: list[Any] = [[value]]
-    for _ in range(MOST_LEVELS + 1):
-        level = [
-            inner
-            for outer in level
-            for inner in (outer.values() if isinstance(outer, dict) else outer)
-            if isinstance(inner, (dict, list))
-        ]
-    return bool(level)
 
 
 def _is_envelope(value: Any) -> bool:

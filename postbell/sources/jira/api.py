@@ -11,12 +11,14 @@ import msgspec
 from postbell.errors import CredentialsRejected, PostbellError, Unavailable
 from postbell.http.service import Service, paged, segment
 from postbell.http.transport import Response, host_of
+from postbell.nesting import is_too_deep
 from postbell.sources.jira.issues import Comment, History, Issue, Listed, Reading, moment
 from postbell.sources.jira.jql import narrowed_to
 from postbell.sources.jira.settings import JiraSettings
-from postbell.sources.jira.values import DEEPEST, is_too_deep
 
 MOST_ISSUES = 50_000
+_MOST_LEVELS = 150
+"""Of JSON. A list within a list within a table takes about 20."""
 _SEARCH_PAGE = 1000
 _DETAIL_PAGE = 100
 _OUT_OF_SIGHT = (403, 404)
@@ -151,8 +153,8 @@ class Jira(Service):
         # Cloud embeds the newest first; within one millisecond only the ids tell the order.
         new.sort(key=lambda history: (moment(history.created), len(history.id), history.id))
         comments = self._comments(path, embedded.fields.comment)
-        if is_too_deep([issue.fields, *(comment.body for comment in comments)]):
-            raise Unavailable(f"Its content is nested more than {DEEPEST} levels deep.")
+        if is_too_deep([issue.fields, *(comment.body for comment in comments)], _MOST_LEVELS):
+            raise Unavailable(f"Its content is nested more than {_MOST_LEVELS} levels deep.")
         return Reading(issue, new, comments)
 
     def _search(self, jql: str, **options: object) -> Iterator[_Row]:

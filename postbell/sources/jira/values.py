@@ -6,23 +6,7 @@ from typing import Any
 
 # Data Center gives a person a `name` too, but that is their login.
 _LABELS = ("displayName", "name", "value", "label", "emailAddress", "key", "filename")
-DEEPEST = 150
-"""Levels of JSON. A list within a list within a table takes about 20."""
 _INLINE_PARENTS = ("paragraph", "heading", "codeBlock", "taskItem", "decisionItem", "caption")
-
-
-def is_too_deep(value: Any) -> bool:
-    level = [value]
-    for _ in range(DEEPEST):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if isinstance(parent, dict) else parent)
-            if isinstance(child, dict | list)
-        ]
-        if not level:
-            return False
-    return True
 
 
 def plain(value: Any) -> Any:
