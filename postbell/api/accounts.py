@@ -9,7 +9,7 @@ from typing import Any, Literal
 import msgspec
 
 from postbell.api.names import names_to_suggest, require_name
-from postbell.api.paths import OWN_PATHS
+from postbell.api.paths import OWN_PATHS, has_dots
 from postbell.config.account_csv import read_table
 from postbell.config.accounts import Account, Draft, Invalid, RowProblems, revise
 from postbell.connectors import build_gateways, build_source
@@ -158,7 +158,7 @@ class AccountBook:
         except PostbellError as error:
             problems.add(draft.row, (), str(error))
         for path in push.paths if push else ():
-            if OWN_PATHS.fullmatch(path) or {".", ".."} & set(path.split("/")):
+            if OWN_PATHS.fullmatch(path) or has_dots(path):
                 problems.add(draft.row, (), f"the URL {path} cannot be a source's")
         return Write(
             draft.name,

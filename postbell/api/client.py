@@ -7,7 +7,7 @@ from http.client import HTTPConnection, HTTPException, HTTPResponse
 from urllib.parse import quote, urlencode
 
 from postbell.api.names import require_name
-from postbell.api.paths import POSITION_HEADER, Endpoint, sink_endpoints
+from postbell.api.paths import POSITION_HEADER, SinkEndpoint, sink_endpoints
 from postbell.config.model import Config
 from postbell.data_dir import server_token
 from postbell.errors import PostbellError, Unavailable
@@ -30,7 +30,7 @@ class SinkClient:
             raise PostbellError(f"Choose a sink with --name: {', '.join(found)}.")
         name = next(iter(found)) if name is None else name
         require_name(f"{kind} sink", name, found)
-        self._endpoint: Endpoint = found[name]
+        self._endpoint: SinkEndpoint = found[name]
         own = self._endpoint.settings.token
         self._token = own.get_secret_value() if own else server_token(config, "the HTTP API")
         self._host = _LOOPBACK.get(config.server.host, config.server.host)

@@ -11,7 +11,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from postbell.api.authorization import token_in
 from postbell.api.body import MOST_BODY_BYTES, Body, too_large
 from postbell.api.inbound import Inbound
-from postbell.api.paths import Endpoint
+from postbell.api.paths import SinkEndpoint
 from postbell.api.status_page import asks_for_page, page_reply
 
 _OPEN = ("/healthcheck", "/ready")
@@ -32,7 +32,7 @@ class Guard:
         self,
         app: ASGIApp,
         token: str,
-        endpoints: Mapping[tuple[str, str], Endpoint],
+        endpoints: Mapping[tuple[str, str], SinkEndpoint],
         inbound: Inbound,
     ) -> None:
         self._inbound = inbound
@@ -69,7 +69,7 @@ class Guard:
 
         return await self._app(scope, receive_again, send)
 
-    def _opens(self, given: bytes, endpoint: Endpoint | None) -> bool:
+    def _opens(self, given: bytes, endpoint: SinkEndpoint | None) -> bool:
         tokens = [self._token]
         if endpoint and endpoint.settings.token:
             tokens.append(endpoint.settings.token.get_secret_value())

@@ -19,7 +19,7 @@ OWN_PATHS = re.compile(
 _ONLY_DOTS = "has a part that is only dots, which clients remove"
 
 
-class Endpoint(NamedTuple):
+class SinkEndpoint(NamedTuple):
     sink: str
     settings: HttpPullSettings | SseSettings
     action: Literal["fetch", "confirm", "stream", "redirect"]
@@ -31,9 +31,9 @@ class Endpoint(NamedTuple):
         return "POST" if self.action == "confirm" else "GET"
 
 
-def sink_endpoints(config: Config) -> dict[tuple[str, str], Endpoint]:
+def sink_endpoints(config: Config) -> dict[tuple[str, str], SinkEndpoint]:
     """By method and path. Raises `ConfigError` for a sink that no request could reach."""
-    found: dict[tuple[str, str], Endpoint] = {}
+    found: dict[tuple[str, str], SinkEndpoint] = {}
     for name, settings in config.sinks.items():
         for endpoint in _endpoints_of(name, settings):
             owner = found.setdefault((endpoint.method, endpoint.path), endpoint).sink
@@ -41,7 +41,7 @@ def sink_endpoints(config: Config) -> dict[tuple[str, str], Endpoint]:
                 fault = "belongs to the API"
             elif owner != name:
                 fault = f"is also that of sink {owner!r}"
-            elif _has_dots(endpoint.path):
+            elif has_dots(endpoint.path):
                 fault = _ONLY_DOTS
             else:
                 continue
@@ -59,21 +59,21 @@ def sink_endpoints(config: Config) -> dict[tuple[str, str], Endpoint]:
     return found
 
 
-def _has_dots(path: str) -> bool:
+def has_dots(path: str) -> bool:
     return not {".", ".."}.isdisjoint(path.split("/"))
 
 
-def _endpoints_of(name: str, settings: object) -> list[Endpoint]:
+def _endpoints_of(name: str, settings: object) -> list[SinkEndpoint]:
     def below(path: str) -> str:
         return f"/{name}/{path.lstrip('/')}"
 
     if isinstance(settings, HttpPullSettings):
         return [
-            Endpoint(name, settings, "fetch", below(settings.path.extract)),
-            Endpoint(name, settings, "confirm", below(settings.path.mark_processed)),
+            SinkEndpoint(name, settings, "fetch", below(settings.path.extract)),
+            SinkEndpoint(name, settings, "confirm", below(settings.path.mark_processed)),
         ]
     if isinstance(settings, SseSettings):
-        return [Endpoint(name, settings, "stream", below(settings.path))]
+        return [SinkEndpoint(name, settings, "stream", below(settings.path))]
     return []
 
 
@@ -83,8 +83,8 @@ def inbound_paths(config: Config) -> list[str]:
     paths = [path for gateway in build_gateways(sources) for path in gateway.endpoints()]
     uses = Counter([*paths, *(path for _, path in sink_endpoints(config))])
     for path in paths:
-        if OWN_PATHS.fullmatch(path) or uses[path] > 1 or _has_dots(path):
-            fault = _ONLY_DOTS if _has_dots(path) else "is taken"
+        if OWN_PATHS.fullmatch(path) or uses[path] > 1 or has_dots(path):
+            fault = _ONLY_DOTS if has_dots(path) else "is taken"
             raise ConfigError(f"sources: the URL {path} {fault}; change that source's `path`.")
     return paths
 

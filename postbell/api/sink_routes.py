@@ -12,7 +12,7 @@ from pydantic import Field
 from postbell.api.feed import Feed
 from postbell.api.names import NotFound
 from postbell.api.operations import EventFilter
-from postbell.api.paths import POSITION_HEADER, Endpoint
+from postbell.api.paths import POSITION_HEADER, SinkEndpoint
 from postbell.api.puller import Puller
 from postbell.api.wire import EventId, Parameters, TypeGlob, json_reply
 from postbell.sinks.http_pull import HttpPullSettings
@@ -31,7 +31,7 @@ class WhichEvents(Parameters):
     ids: list[EventId] = Field([], description="Confirm only the events with these `id`s.")
 
 
-def sink_routes(store: Store, feed: Feed, endpoints: Iterable[Endpoint]) -> APIRouter:
+def sink_routes(store: Store, feed: Feed, endpoints: Iterable[SinkEndpoint]) -> APIRouter:
     router = APIRouter()
     for number, endpoint in enumerate(endpoints):
         sink, settings = endpoint.sink, endpoint.settings

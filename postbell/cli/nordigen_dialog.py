@@ -10,7 +10,7 @@ from typing import TypeVar
 import click
 from pydantic import SecretStr, ValidationError
 
-from postbell.cli.nordigen_files import ConfigFile, EnvFile
+from postbell.cli.nordigen_files import ConfigEditor, EnvFile
 from postbell.config.loader import load_config
 from postbell.config.problems import Problems
 from postbell.config.variables import Variables
@@ -51,7 +51,7 @@ def connect(
     history_days: int,
     source_name: str | None,
 ) -> None:
-    ConfigFile(config_path)  # Nobody should visit the bank for a config that cannot be read.
+    ConfigEditor(config_path)  # Nobody should visit the bank for a config that cannot be read.
     env = EnvFile(config_path.parent / ".env")
     keys = _gather(config_path, env, options)
     in_use = {**env.values, **os.environ}
@@ -176,7 +176,7 @@ def _add_sources(
     expand = Variables(config_path.parent, Problems(config_path)).expand
     sections = {
         source: expand(it)
-        for source, it in ConfigFile(config_path).sources.items()
+        for source, it in ConfigEditor(config_path).sources.items()
         if isinstance(it, dict)
     }
     watched = {str(it.get("account_id")): source for source, it in sections.items()}
@@ -189,7 +189,7 @@ def _add_sources(
         entry = {"type": "nordigen", "account_id": account, **({"label": label} if label else {})}
         entries[_free_name(name, account, {*sections, *entries})] = entry | dict(usual)
     if entries:
-        ConfigFile(config_path).add_sources(entries)  # Read anew: it may have been edited since.
+        ConfigEditor(config_path).add_sources(entries)  # Read anew: it may have been edited since.
         click.echo(f"Added {', '.join(entries)} to {config_path}. Start or restart `postbell run`.")
 
 

@@ -44,7 +44,7 @@ class EnvFile:
         _write(self.path, _ended("".join(parts)) + added)
 
 
-class ConfigFile:
+class ConfigEditor:
     def __init__(self, path: Path) -> None:
         self.path = path
         self._text = _read(path)

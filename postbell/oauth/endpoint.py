@@ -48,7 +48,7 @@ class _TokenReply(msgspec.Struct):
 
 
 @dataclass(frozen=True)
-class Endpoint:
+class TokenEndpoint:
     ca_file: Path | None
     timeout: float
 

@@ -18,7 +18,7 @@ from google.oauth2 import credentials, service_account
 from postbell.errors import CredentialsRejected
 from postbell.oauth import google_files
 from postbell.oauth.browser import Browser
-from postbell.oauth.endpoint import Endpoint, Reply, describe
+from postbell.oauth.endpoint import Reply, TokenEndpoint, describe
 from postbell.oauth.grant import USUAL_LIFETIME, Grant, Tokens
 from postbell.oauth.settings import Access, GoogleSettings
 
@@ -52,7 +52,7 @@ class _GoogleGrant(Grant):
         return url
 
     def _post(self, url: str, form: dict[str, str], timeout: float) -> Reply:
-        reply = Endpoint(self._settings.ca_file, timeout).post(self._address(url), form)
+        reply = TokenEndpoint(self._settings.ca_file, timeout).post(self._address(url), form)
         if "error" in reply:
             raise self._rejection(reply)
         return reply

@@ -16,7 +16,7 @@ from pydantic import SecretStr
 
 from postbell.errors import CredentialsRejected
 from postbell.oauth.browser import Browser
-from postbell.oauth.endpoint import Endpoint, Reply
+from postbell.oauth.endpoint import Reply, TokenEndpoint
 from postbell.oauth.grant import USUAL_LIFETIME, Grant, Tokens
 from postbell.oauth.microsoft_errors import explain
 from postbell.oauth.settings import Access, MicrosoftSettings
@@ -33,7 +33,7 @@ class _Http:
     def __init__(self, settings: MicrosoftSettings, timeout: float) -> None:
         self._base_url = settings.login_url
         self._tenant = settings.tenant
-        self._endpoint = Endpoint(settings.ca_file, timeout)
+        self._endpoint = TokenEndpoint(settings.ca_file, timeout)
         self.authority = f"https://{urlsplit(self._base_url).netloc}/{settings.tenant}"
 
     def get(self, _url: str, **_options: Any) -> SimpleNamespace:

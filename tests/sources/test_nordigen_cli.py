@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from dotenv import dotenv_values
 
 from postbell.cli import main
-from postbell.cli.nordigen_files import ConfigFile, EnvFile
+from postbell.cli.nordigen_files import ConfigEditor, EnvFile
 from postbell.config.loader import load_config
 from postbell.errors import ConfigError
 from tests.servers.gocardless import ACCOUNT, SECRET, GoCardless
@@ -94,7 +94,7 @@ def test_another_secret_is_not_replaced_unasked(bank, tmp_path):
 def test_a_config_keeps_its_bytes_its_mode_and_its_link(tmp_path, before, after):
     real, link = tmp_path / "real.yaml", tmp_path / "config.yaml"
     real.write_bytes(before.encode()), real.chmod(0o640), link.symlink_to(real)
-    ConfigFile(link).add_sources({"n": {"type": "x"}})
+    ConfigEditor(link).add_sources({"n": {"type": "x"}})
     assert (real.read_bytes().decode(), real.stat().st_mode & 0o777) == (after, 0o640)
     assert sorted(tmp_path.iterdir()) == [link, real]
 
@@ -103,7 +103,7 @@ def test_a_config_keeps_its_bytes_its_mode_and_its_link(tmp_path, before, after)
 def test_a_config_that_cannot_be_edited_safely_is_left(tmp_path, text):
     (path := tmp_path / "config.yaml").write_text(text)
     with pytest.raises(ConfigError, match="Add this under `sources`:\n\nn:\n  type: x"):
-        ConfigFile(path).add_sources({"n": {"type": "x"}})
+        ConfigEditor(path).add_sources({"n": {"type": "x"}})
     assert path.read_text() == text
 
 

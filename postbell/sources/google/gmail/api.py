@@ -58,7 +58,6 @@ class History(msgspec.Struct, rename="camel"):
 class Listing(msgspec.Struct, rename="camel"):
     messages: list[Stub] = []
     next_page_token: str | None = None
-    result_size_estimate: int | None = None
 
 
 class Header(msgspec.Struct):
@@ -77,7 +76,6 @@ class Message(msgspec.Struct, rename="camel"):
     snippet: str = ""
     history_id: int | None = None
     internal_date: int | None = None
-    size_estimate: int = 0
     payload: Payload | None = None
     raw: str | None = None
 
