@@ -7,7 +7,6 @@ from postbell.engine.accounts import Sources
 from tests.api.rig import Api
 from tests.oauth.conftest import _only_loopback, microsoft  # noqa: F401
 from tests.oauth.rig import SECRET_KEY
-from tests.system.conftest import outside_redis, postbell, receiver  # noqa: F401
 
 
 @pytest.fixture

@@ -3,7 +3,6 @@ import pytest
 from tests.api.conftest import redis_server as redis_server
 from tests.api.conftest import serve as serve
 from tests.servers.browser import chromium
-from tests.system.conftest import postbell as postbell
 
 
 @pytest.fixture(scope="module")

@@ -11,7 +11,6 @@ from postbell.store.vault import Vaults
 from tests.oauth.rig import SECRET_KEY
 from tests.servers.google_tokens import GoogleTokens
 from tests.servers.microsoft_tokens import MicrosoftTokens
-from tests.servers.postbell import Postbell
 from tests.servers.redis_server import RedisServer
 
 
@@ -61,9 +60,3 @@ def vaults(redis_server, tmp_path):
     with closing(Store(redis_server.url)) as store:
         store.redis.flushall()
         yield Vaults(store, NodeConfig(path=tmp_path, secret_key=SECRET_KEY))
-
-
-@pytest.fixture
-def postbell(tmp_path):
-    with Postbell(tmp_path / "my postbell") as postbell:
-        yield postbell

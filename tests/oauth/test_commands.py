@@ -10,7 +10,6 @@ from postbell.store.access import open_store
 from tests.oauth.rig import ADA, SECRET_KEY, account, assert_no_secret, sign_in, take_xoauth2
 from tests.servers.graph import Graph, Mailbox
 from tests.servers.postbell import subjects, webhook_sink
-from tests.servers.receiver import Receiver
 from tests.servers.scripted_imap import ScriptedImap
 from tests.servers.support import make_mail, wait_until
 from tests.servers.token_service import TokenDovecot
@@ -20,12 +19,6 @@ from tests.servers.token_service import TokenDovecot
 def server():
     with ScriptedImap(capabilities="IMAP4rev1 AUTH=XOAUTH2") as server:
         yield server
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
 
 
 def test_gmail_from_the_first_sign_in_through_a_revoked_grant(postbell, google, receiver):

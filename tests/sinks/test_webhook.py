@@ -25,12 +25,6 @@ KEY = base64.b64encode(bytes(range(200, 232))).decode()
 
 
 @pytest.fixture
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
-
-
-@pytest.fixture
 def make_sink():
     sinks = []
 

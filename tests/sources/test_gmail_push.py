@@ -18,7 +18,6 @@ from tests.servers.pubsub import (
     notification,
     post,
 )
-from tests.servers.receiver import Receiver
 from tests.servers.redis_server import RedisServer
 from tests.servers.support import free_port, wait_until
 
@@ -30,12 +29,6 @@ ENDPOINT = "https://bell.example.org/outside"
 def cloud(tmp_path):
     with PushCloud(tmp_path) as cloud:
         yield cloud
-
-
-@pytest.fixture
-def receiver():
-    with Receiver() as receiver:
-        yield receiver
 
 
 @pytest.fixture
