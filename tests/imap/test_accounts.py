@@ -177,3 +177,12 @@ def test_cache_closes_what_does_not_fit_and_what_is_idle():
     cache.put("a", first)
     assert cache.take("a") is None
     assert first.close.called
+
+
+def test_a_kept_connection_loses_no_half_of_a_line_that_came_after_a_reply(server, rig):
+    server.on("EXAMINE", lambda it: it.send(it.answer() + b"* OK said "), times=1)
+    rig.poll()
+    # On its own, the other half would be a goodbye.
+    server.on("EXAMINE", lambda it: it.send(b"* BYE\r\n" + it.answer()), times=1)
+    rig.poll()
+    assert server.count("LOGIN") == 1

@@ -13,9 +13,9 @@ from postbell.oauth.supply import TokenSupply
 from postbell.sources.imap.connection import Connection
 from postbell.sources.imap.settings import ImapSettings
 
-_MOST_BYTES = 600_000_000
-_CONNECTION_BYTES = 48_000
-"""Measured with TLS and a chain of two certificates, without the read buffer."""
+_MOST_BYTES = 500_000_000
+_CONNECTION_BYTES = 34_000
+"""Measured with TLS and a chain of two certificates, without TLS's read buffer."""
 _PER_KEY = 3
 """Sources on one account are polled at the same moment, and each would otherwise log in."""
 
@@ -55,6 +55,7 @@ class ConnectionCache:
         return None
 
     def put(self, key: Hashable, connection: Connection) -> None:
+        connection.rest()
         # Accounts are polled in a cycle, so evicting the oldest would evict the next one needed.
         with self._lock:
             fits = len(self._idle) < self._room() and self._bytes + _size(connection) <= _MOST_BYTES

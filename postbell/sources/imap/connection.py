@@ -6,10 +6,12 @@ and it files replies without a UID under another message.
 """
 
 import imaplib
+import io
 import re
 import ssl
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cached_property
 from itertools import count
 from time import monotonic
 from typing import Any
@@ -62,7 +64,6 @@ class Connection:
         self.round_trip = float("inf")
         """The seconds that the quickest command took."""
         self._secrets = secrets
-        self._reader = transport.reader()
         self._numbers = count(1)
         self._awaited_tags: tuple[bytes, ...] = ()
 
@@ -70,6 +71,15 @@ class Connection:
     def ready(self) -> bool:
         """False while a reply is unread, and for good once reading one has failed."""
         return not self._awaited_tags
+
+    @cached_property
+    def _reader(self) -> io.BufferedReader:
+        return self.transport.reader()
+
+    def rest(self) -> None:
+        """Free the read buffer, a third of a kept connection, unless it holds something unread."""
+        if self._reader.tell() == self.transport.tell():
+            self._drop_reader()
 
     def greet(self) -> None:
         """Read the greeting and the capabilities."""
@@ -84,7 +94,7 @@ class Connection:
         list(self.replies())
         self.transport.start_tls(context)
         # Whatever came before the handshake could be anyone's (RFC 3501, section 6.2.1).
-        self._reader = self._reader.detach().reader()  # type: ignore[attr-defined]
+        self._drop_reader()
         self.client._imap.untagged_responses.clear()
         self.client._imap._get_capabilities()
 
@@ -141,6 +151,10 @@ class Connection:
         self.transport.close()
         if self.slot:
             self.slot.release()
+
+    def _drop_reader(self) -> None:
+        self._reader.detach()  # Or it would close the transport.
+        del self._reader
 
     def _heed(self, status: bytes, line: bytes) -> None:
         if status == b"BYE":

@@ -9,7 +9,9 @@ import ssl
 from collections.abc import Callable
 from typing import Any, cast
 
-_READ_BYTES = 64 * 1024
+_FIRST_READ_BYTES = 4 * 1024
+"""Reads grow with use, because one that waits for a silent server has its memory already."""
+_MOST_READ_BYTES = 64 * 1024
 """A connection keeps a buffer as large as its largest read."""
 
 
@@ -69,7 +71,8 @@ class TlsSocket:
     def _exchange(self) -> None:
         self._before_wait()
         self._flush()
-        if received := self._plain.recv(_READ_BYTES):
+        most = min(max(2 * self.largest_read, _FIRST_READ_BYTES), _MOST_READ_BYTES)
+        if received := self._plain.recv(most):
             self._incoming.write(received)
             self.largest_read = max(self.largest_read, len(received))
         else:

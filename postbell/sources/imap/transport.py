@@ -46,6 +46,7 @@ class Transport(io.RawIOBase):
         self.host = host
         self._where = f"{host}:{port}"
         self._socket: Socket | None = None
+        self._received = 0
         self.allow(seconds)
         self._socket = self._connect(port)
         self._socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -96,7 +97,11 @@ class Transport(io.RawIOBase):
             raise self._lost(error) from error
         if not count:
             raise ConnectionLost(f"{self._where} closed the connection.")
+        self._received += count
         return count
+
+    def tell(self) -> int:
+        return self._received
 
     def release(self) -> Socket:
         """Give the socket away, so that closing leaves it open."""
