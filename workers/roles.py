@@ -129,6 +129,7 @@ def _start_private_redis(config: Config, stack: ExitStack) -> Callable[[], None]
     stack.enter_context(closing(server)).start()
 
     def keep_running() -> None:
+        server.kill_if_frozen()
         if not server.is_running():
             log.warning("process.died redis-server; starting it again. %s", server.last_words())
             server.start()

@@ -1,4 +1,4 @@
-"""Runs roles as child processes, starts again whichever dies, and stops them all on a signal.
+"""Runs roles as child processes, replaces any that dies or freezes, and stops all on a signal.
 
 Children are forked, so they share the imported code and the config that was in force then.
 """
@@ -11,12 +11,12 @@ import sys
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from setproctitle import setproctitle
 
 from postbell.errors import PostbellError
-from postbell.processes import die_with_parent
+from postbell.processes import FreezeWatch, die_with_parent
 
 _STOP_SIGNALS = {signal.SIGTERM, signal.SIGINT}
 if signal.getsignal(signal.SIGHUP) != signal.SIG_IGN:  # As it is under nohup.
@@ -35,6 +35,7 @@ class _Child:
     started: float = 0
     start_at: float = 0
     quick_deaths: int = 0
+    watch: FreezeWatch = field(default_factory=FreezeWatch)
 
     def start(self) -> None:
         parent = os.getpid()
@@ -80,6 +81,9 @@ class _Child:
             is_quick = now - self.started < _STEADY_AFTER_SECONDS
             self.quick_deaths = self.quick_deaths + 1 if is_quick else 0
             self.start_at = now + min(self.quick_deaths / 2, 5)
+        elif self.pid and self.watch.is_frozen(self.pid):
+            log.warning("process.frozen %s; killing it", self.name)
+            self.send(signal.SIGKILL)
         if self.pid is None and now >= self.start_at:
             self.start()
 

@@ -16,7 +16,7 @@ import redis
 
 from postbell.data_dir import DataDir
 from postbell.errors import ConfigError
-from postbell.processes import die_with_parent
+from postbell.processes import FreezeWatch, die_with_parent
 from postbell.store.client import Store
 
 _SETTINGS = {
@@ -65,6 +65,7 @@ class PrivateServer:
         self._socket = data_dir.socket(socket_name)
         self.url = socket_url(self._socket)
         self._process: subprocess.Popen[bytes] | None = None
+        self._watch = FreezeWatch()
 
     def start(self) -> None:
         """Returns once the server answers; it may still be loading its data."""
@@ -96,6 +97,10 @@ class PrivateServer:
 
     def is_running(self) -> bool:
         return self._process is not None and self._process.poll() is None
+
+    def kill_if_frozen(self) -> None:
+        if self._process and self.is_running() and self._watch.is_frozen(self._process.pid):
+            self._process.kill()
 
     def close(self) -> None:
         if self._process:
