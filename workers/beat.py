@@ -1,7 +1,9 @@
 """Beat's scheduler. The schedule is in Redis, so any number of beats may run at once."""
 
 import logging
+import math
 import time
+from collections import deque
 from functools import partial
 from typing import Any
 
@@ -14,6 +16,9 @@ from postbell.store import groups, history, jobs
 
 TICK_SECONDS = 0.2
 SHORTEST_TICK_SECONDS = 0.01
+BUSY_JOBS_PER_SECOND = 50
+BUSY_TICK_SECONDS = 0.1
+"""A busy beat wakes jobs in batches, which costs it, Redis and the workers less."""
 UPKEEP_SECONDS = 1
 LOST_AFTER_SECONDS = 2
 """How long a wake-up may be in neither the broker's queue nor a worker's hands."""
@@ -26,6 +31,7 @@ class DueScheduler(Scheduler):
         super().__init__(*args, **kwargs)
         self._node = node_of(self.app)
         self._pause = TICK_SECONDS
+        self._woken_at: deque[float] = deque([-math.inf], BUSY_JOBS_PER_SECOND)
         self._next_upkeep = 0.0
         self._missing_since: dict[str, dict[tuple[str, int], float]] = {name: {} for name in QUEUES}
         self._is_warned = False
@@ -44,9 +50,15 @@ class DueScheduler(Scheduler):
             return TICK_SECONDS
         # A job that was just woken may be due again soon, so beat looks more often for a while.
         self._pause = SHORTEST_TICK_SECONDS if woken else min(2 * self._pause, TICK_SECONDS)
+        self._woken_at.extend([time.monotonic()] * woken)
         if more_groups or not next_due:
             return 0
+        if self._is_busy():
+            return BUSY_TICK_SECONDS
         return min(self._pause, max(next_due, SHORTEST_TICK_SECONDS))
+
+    def _is_busy(self) -> bool:
+        return time.monotonic() - self._woken_at[0] < 1
 
     def _keep_up(self) -> None:
         usage, more = history.keep_up(self._node.store)

@@ -30,20 +30,37 @@ class LendingPool(TaskPool):
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         if descriptors != resource.RLIM_INFINITY:
             self._most_silent = min(self._most_silent, descriptors // 4)
-        self.executor = ThreadPoolExecutor(self.slots + self._most_silent)
+        self._start_executor()
         self._busy_clocks: set[int] = set()
         self._still_since: dict[tuple[int, int], float] = {}
 
     def on_apply(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         return super().on_apply(partial(self._run, target), *args, **kwargs)
 
-    def count_silent(self) -> int:
-        """The tasks whose thread's CPU clock has stood still for longer than is usual."""
+    def slots_to_lend(self) -> int:
+        """One for each task whose thread's CPU clock has stood still for longer than is usual.
+
+        Accounts tend to hang in runs, as when a host goes down. To get through one at twice the
+        pace, those that have only just fallen silent count twice.
+        """
         now = time.monotonic()
         readings = [(clock, time.clock_gettime_ns(clock)) for clock in self._busy_clocks.copy()]
         self._still_since = {it: self._still_since.get(it, now) for it in readings}
-        long_ago = now - patience.seconds
-        return min(sum(it <= long_ago for it in self._still_since.values()), self._most_silent)
+        usual = patience.seconds
+        silences = [now - it for it in self._still_since.values() if now - it >= usual]
+        fresh = sum(seconds < 2 * usual for seconds in silences)
+        return min(len(silences) + min(fresh, self.slots), self._most_silent)
+
+    def end_spare_threads(self, lent: int) -> None:
+        """An executor never ends its idle threads, so it is replaced once most loans are over."""
+        self._most_lent = max(self._most_lent, lent)
+        if self._most_lent > 2 * lent + self.slots:
+            self.executor.shutdown(wait=False)
+            self._start_executor()
+
+    def _start_executor(self) -> None:
+        self.executor = ThreadPoolExecutor(self.slots + self._most_silent)
+        self._most_lent: int = 0
 
     def _run(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if sys.platform != "linux":  # Elsewhere, one thread cannot read another's clock.
@@ -57,7 +74,7 @@ class LendingPool(TaskPool):
 
 
 class LendSlots(bootsteps.StartStopStep):
-    """Sets how many wake-ups the worker may hold: one for each slot and each silent poll."""
+    """Sets how many wake-ups the worker may hold: one for each slot, its own or lent."""
 
     requires = ("celery.worker.consumer.tasks:Tasks",)
     _timer: Any = None
@@ -70,4 +87,6 @@ class LendSlots(bootsteps.StartStopStep):
             self._timer.cancel()
 
     def _adjust(self, consumer: Any) -> None:
-        consumer.qos.value = consumer.pool.slots + consumer.pool.count_silent()
+        lent = consumer.pool.slots_to_lend()
+        consumer.pool.end_spare_threads(lent)
+        consumer.qos.value = consumer.pool.slots + lent

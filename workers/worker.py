@@ -17,6 +17,7 @@ from celery.worker import state
 from postbell.broker import QUEUES
 from postbell.engine.current import node_of
 from postbell.engine.homes import home_queue, keep_home
+from postbell.processes import share_one_heap
 
 from .celery_app import app
 from .pool import LendingPool, LendSlots
@@ -51,6 +52,7 @@ class _Worker(Worker):
 def run_worker(queue: str, concurrency: int | None) -> None:
     queues = [QUEUES[queue]]
     if queue != "deliver":
+        share_one_heap()
         app.steps["consumer"].add(LendSlots)
         node = node_of(app)
         if queue == "poll":
