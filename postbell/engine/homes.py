@@ -30,7 +30,7 @@ def pass_home(app: Any, wakeups: Sequence[tuple[str, str]]) -> None:
     try:
         with app.producer_or_acquire() as producer, producer.batch():
             for source, home in wakeups:
-                queue = Queue(HOME_QUEUE + home, no_declare=True)
+                queue = home_queue(home)  # On Redis, it is the sender that sets the expiry.
                 app.send_task(
                     POLL_TASK, [source], queue=queue, producer=producer, ignore_result=True
                 )

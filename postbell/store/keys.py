@@ -33,7 +33,18 @@ KNOWN = "postbell:known:"  # period:source; set of event_id hashes
 SNAPSHOTS = "postbell:snapshots:"  # account:source; hash
 ACCEPTED = "postbell:accepted:"  # account:source; set of receipts that the source has yet to act on
 
-HOST_SLOTS = "postbell:host-slots:"  # hash of a host; zset: connection -> the end of its lease
+# A source's home is the worker that has its connection (see lua/shared/2-homes.lua).
+HOMES = "postbell:homes"  # zset: worker -> the end of its lease
+PASSED = "postbell:passed:"  # worker; zset: source -> when its wake-up went to that worker's queue
+MOVED = "postbell:moved:"  # worker; set of the sources that others have taken over from it
+
+CROWDED_HOSTS = "postbell:crowded-hosts"  # hash: host that somebody waits for -> its limits
+HOST_SLOTS = "postbell:host-slots:"  # hash of a host, a colon and one of these:
+#   all, listen, slow; zset: connection -> the end of its lease. The last two are parts of the first
+#   line:poll, line:slow; zset: source -> since when it waits
+#   logins; zset: connection -> when it logged in
+#   listener-waits; exists while a watcher waits for a kept connection to be closed
+
 QUOTA = "postbell:quota:"  # hash of its key; zset of what was spent -> when
 
 VAULT = "postbell:vault"  # hash: entry -> encrypted credentials

@@ -78,7 +78,7 @@ class TestHomes:
         with pytest.raises(jobs.BelongsElsewhere) as elsewhere:
             poll_source(node, name, "poll")
         home = elsewhere.value.home
-        rig.redis.zincrby(f"{keys.WAITING}home:{home}", -1000 * seconds_ago, name)
+        rig.redis.zincrby(keys.PASSED + home, -1000 * seconds_ago, name)
         return home
 
     def polls(self, workers):
@@ -116,8 +116,19 @@ class TestHomes:
         assert self.polls(workers) == [1, 0]
         assert rig.due_in("source", "in") <= 5
 
+    def test_a_lost_wakeup_is_sent_again_although_all_workers_look_busy(self, rig, workers):
+        first, second = workers
+        self.pass_on(rig, second, "in", seconds_ago=11)
+        self.pass_on(rig, first, "other", seconds_ago=2)
+        rig.redis.zadd(keys.DUE + "source", {"in": 0, "other": 0})
+        passed = []
+        jobs.wake_due(rig.store, passed.extend)
+        assert passed == [["in", first.leases.home]]
+        poll_source(first, "in", "poll", passed=True)
+        assert self.polls(workers) == [2, 0]
+
     def test_nobody_waits_for_a_dead_worker(self, rig, workers):
         first, second = workers
-        rig.redis.zadd(f"{keys.LEASE}homes", {first.leases.home: 0})
+        rig.redis.zadd(keys.HOMES, {first.leases.home: 0})
         poll_source(second, "in", "poll")
         assert self.polls(workers) == [1, 1]

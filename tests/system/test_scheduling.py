@@ -5,6 +5,7 @@ import time
 import pytest
 import redis
 
+from postbell.engine.homes import HOME_QUEUE
 from postbell.store import keys
 from tests.servers.scripted_imap import Exchange, ScriptedImap
 from tests.servers.support import wait_until
@@ -35,7 +36,7 @@ def start_workers(postbell, outside_redis, count, slots):
         postbell.start("worker", "--queue=poll", f"--concurrency={slots}") for _ in range(count)
     ]
     with redis.from_url(outside_redis.url) as client:
-        wait_until(lambda: client.zcard(f"{keys.LEASE}homes") == count)
+        wait_until(lambda: client.zcard(keys.HOMES) == count)
     return workers
 
 
@@ -61,12 +62,18 @@ def test_two_workers_and_two_beats_keep_one_connection_for_each_account(
 ):
     names = [f"user{number}" for number in range(8)]
     configure(names)
-    start_workers(postbell, outside_redis, 2, slots=4)
+    workers = start_workers(postbell, outside_redis, 2, slots=4)
     for _ in range(2):
         postbell.start("beat")
     wait_until(lambda: server.count("EXAMINE") >= 8 * len(names))
     wait_until(lambda: len(server.sockets) == len(names))
     assert server.count("LOGIN") < 2 * len(names)
+
+    for worker in workers:
+        worker.kill()
+    with redis.from_url(outside_redis.url) as client:
+        left_behind = wait_until(lambda: client.keys(HOME_QUEUE + "*"))
+        assert all(client.ttl(queue) > 0 for queue in left_behind)
 
 
 def test_a_killed_workers_poll_and_its_hosts_slot_go_to_another_within_20_seconds(

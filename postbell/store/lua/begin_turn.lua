@@ -9,13 +9,13 @@ local kind, name = args.lease.kind, args.lease.name
 local key = job_key(kind, name)
 local is_push = args.queue == 'push'
 local home = call('HGET', key, 'home')
-local passed_at = home and tonumber(call('ZSCORE', passed_to(home), name))
+local passed_at = home and tonumber(call('ZSCORE', K.PASSED .. home, name))
 if args.passed and not (passed_at and home == args.home) then return end
 
 local function belongs_elsewhere()
   if args.queue ~= 'poll' or not args.home or not home or home == args.home then return false end
   if not is_alive(home) then return false end
-  return now - (passed_at or now) < HOME_WAIT_MS or has_old_wakeups(passed_to(args.home))
+  return now - (passed_at or now) < HOME_WAIT_MS or has_old_wakeups(K.PASSED .. args.home)
 end
 
 if is_push then
@@ -25,7 +25,7 @@ if is_push then
   if call('EXISTS', lease_key(kind, name)) == 1 then return end
 else
   stop_waiting(kind, name)
-  if passed_at then call('ZREM', passed_to(home), name) end
+  if passed_at then call('ZREM', K.PASSED .. home, name) end
   if not may_start(kind, name) then return end
 end
 if args.queue == 'poll' and call('HGET', key, 'slow') then return send_wakeup(kind, name) end
@@ -36,10 +36,10 @@ if belongs_elsewhere() then
 end
 if args.home and args.home ~= home then
   call('HSET', key, 'home', args.home)
-  call('SREM', moved_from(args.home), name)
+  call('SREM', K.MOVED .. args.home, name)
   if home then
-    call('SADD', moved_from(home), name)
-    call('PEXPIRE', moved_from(home), 60000)
+    call('SADD', K.MOVED .. home, name)
+    call('PEXPIRE', K.MOVED .. home, 60000)
   end
 end
 

@@ -2,8 +2,8 @@
 -- Args: host (absent: all).  Result: `shortages`, by host, where there is one.
 
 local shortages = {}
-for _, host in ipairs(args.host and {args.host} or call('HKEYS', crowded_hosts())) do
-  local limits = cjson.decode(call('HGET', crowded_hosts(), host) or 'false')
+for _, host in ipairs(args.host and {args.host} or call('HKEYS', K.CROWDED_HOSTS)) do
+  local limits = cjson.decode(call('HGET', K.CROWDED_HOSTS, host) or 'false')
   local shortage = limits and host_shortage(limits, host_room(limits)) or 0
   if shortage > 0 then shortages[host] = shortage end
 end

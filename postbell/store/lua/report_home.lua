@@ -2,9 +2,9 @@
 -- Args: home, lease_ms (absent: it takes no such polls).
 -- Result: `moved`, the sources that another worker has polled since.
 
-call('ZREMRANGEBYSCORE', HOMES, '-inf', now)
+call('ZREMRANGEBYSCORE', K.HOMES, '-inf', now)
 if args.lease_ms then
-  call('ZADD', HOMES, now + args.lease_ms, args.home)
-  call('PEXPIRE', HOMES, args.lease_ms)
+  call('ZADD', K.HOMES, now + args.lease_ms, args.home)
+  call('PEXPIRE', K.HOMES, args.lease_ms)
 end
-return {moved = call('SPOP', moved_from(args.home), 1000)}
+return {moved = call('SPOP', K.MOVED .. args.home, 1000)}

@@ -24,6 +24,6 @@ if taken then
   hold_slot(slot, args.lease_ms)
   if limits.logins then count_login(host, slot.token, now) end
 elseif soon or slot.use ~= 'listen' then
-  call('HSET', crowded_hosts(), host, cjson.encode(limits))
+  call('HSET', K.CROWDED_HOSTS, host, cjson.encode(limits))
 end
 return {taken = taken, soon = soon}

@@ -3,18 +3,18 @@
 -- Result: `woken`; `next_ms` until the next is due, if any is; `passed`, [source, home] pairs to send.
 
 -- Logins age and the slots of the dead run out, with nobody there to wake the next in line.
-for _, text in ipairs(call('HVALS', crowded_hosts())) do
+for _, text in ipairs(call('HVALS', K.CROWDED_HOSTS)) do
   local limits = cjson.decode(text)
   local host = limits.host
   wake_admitted(host, host_room(limits))
   local lines = {host_key(host, 'line:poll'), host_key(host, 'line:slow'), host_key(host, 'listener-waits')}
-  if call('EXISTS', unpack(lines)) == 0 then call('HDEL', crowded_hosts(), host) end
+  if call('EXISTS', unpack(lines)) == 0 then call('HDEL', K.CROWDED_HOSTS, host) end
 end
 
-local homes = args.passes_home and call('ZRANGE', HOMES, now + 1, '+inf', 'BYSCORE') or {}
+local homes = args.passes_home and call('ZRANGE', K.HOMES, now + 1, '+inf', 'BYSCORE') or {}
 local passed, any_is_free = {}, false
 for _, home in ipairs(#homes > 1 and homes or {}) do
-  any_is_free = any_is_free or not has_old_wakeups(passed_to(home))
+  any_is_free = any_is_free or not has_old_wakeups(K.PASSED .. home)
 end
 
 -- Saves the task that would only pass the wake-up on. False if it should go to the shared queue.
@@ -22,10 +22,11 @@ local function leave_to_home(name)
   local home, slow = unpack(call('HMGET', K.SOURCE .. name, 'home', 'slow'))
   if not home or slow or not is_alive(home) or not may_start('source', name) then return false end
   if call('ZSCORE', K.WAITING .. 'poll', name) then return false end
-  local passed_at = tonumber(call('ZSCORE', passed_to(home), name))
-  if passed_at and (any_is_free or now - passed_at > 10 * HOME_WAIT_MS) then return false end
+  local passed_at = tonumber(call('ZSCORE', K.PASSED .. home, name))
+  if passed_at and any_is_free then return false end
   await_home(name, home, passed_at)
-  if not passed_at then append(passed, {name, home}) end
+  -- A broker that lost its messages leaves every worker looking busy, so none would take over.
+  if not passed_at or now - passed_at > 10 * HOME_WAIT_MS then append(passed, {name, home}) end
   return true
 end
 

@@ -19,7 +19,7 @@ end
 -- Whether another job waits for the slot of the turn that holds `args.lease`.
 local function others_wait(queue)
   local home = queue == 'poll' and args.lease and call('HGET', K.SOURCE .. args.lease.name, 'home')
-  if home and has_old_wakeups(passed_to(home)) then return true end
+  if home and has_old_wakeups(K.PASSED .. home) then return true end
   return has_old_wakeups(K.WAITING .. queue)
 end
 
@@ -35,7 +35,7 @@ local function unschedule(kind, name)
   if kind == 'source' then
     call('HDEL', K.PAUSED, name)
     call('HDEL', K.PROGRESS, name)
-    call('ZREM', passed_to(call('HGET', K.SOURCE .. name, 'home') or ''), name)
+    call('ZREM', K.PASSED .. (call('HGET', K.SOURCE .. name, 'home') or ''), name)
   end
 end
 

@@ -1,6 +1,4 @@
 -- Limits on the connections to a host, and on logins there. `limits` is {host, connections, logins}.
--- A host's keys are zsets. Connection -> the end of its lease: "all", and of those "listen" and "slow".
--- Source -> since when it waits: "line:poll" and "line:slow". Connection -> when: "logins".
 
 local LOGIN_PERIOD_MS = 61000 -- A login reaches the server a little after it is counted.
 
@@ -63,11 +61,6 @@ local function wake_admitted(host, room)
       if may_start('source', name) then send_wakeup('source', name) else leave_line(host, name) end
     end
   end
-end
-
--- The hosts that somebody waits for: a hash of host -> limits.
-local function crowded_hosts()
-  return K.HOST_SLOTS .. 'crowded'
 end
 
 local function hold_slot(slot, lease_ms)
