@@ -35,32 +35,37 @@ def names_of(accounts):
     return [account["username"] for account in accounts]
 
 
-def cpu_by_role(tree):
-    used = {role: sum(tree.child(role).cpu_times()[:2]) for role in ("poll", "beat", "redis")}
-    return used | {"all": tree.cpu_seconds()}
+def cpu_by_role(trees, redis_tree):
+    used = {role: sum(trees[0].child(role).cpu_times()[:2]) for role in ("poll", "beat")}
+    return used | {"redis": redis_tree.cpu_seconds(), "all": sum(it.cpu_seconds() for it in trees)}
 
 
 def report_rounds(title, server_tree, accounts, names, options, at_third_round=lambda: None):
     """Run all `accounts`, and report on those in `names` from the third round on."""
     freq, punctuality = options["freq"], Punctuality(names)
-    with Fleet(accounts, freq) as fleet:
+    outside = options["outside_redis"]
+    with Fleet(accounts, freq, outside_redis=outside, added=options["added"]) as fleet:
         _, tree = fleet.start("run")
         began = wait_until(lambda: max(fleet.ends(names[::20]), default=0), 120, interval=0.2)
         since, until = began + 2 * freq, began + options["rounds"] * freq
+        redis_tree = fleet.redis_tree()
+        trees = [tree, redis_tree] if outside else [tree]
 
         def watch(end):
             while time.time() < end:
                 time.sleep(max(min(freq / 4, end - time.time()), 0))
                 punctuality.add(fleet.times(names))
-                tree.sample_memory()
+                for each in trees:
+                    each.sample_memory()
 
         watch(since)
         at_third_round()
-        before = cpu_by_role(tree) | {"server": server_tree.cpu_seconds()}
+        before = cpu_by_role(trees, redis_tree) | {"server": server_tree.cpu_seconds()}
         watch(until + ON_TIME_SECONDS)
-        after = cpu_by_role(tree) | {"server": server_tree.cpu_seconds()}
+        after = cpu_by_role(trees, redis_tree) | {"server": server_tree.cpu_seconds()}
         seconds = time.time() - since
         stored = fleet.redis.info("memory")["used_memory"]
+    peak_bytes = sum(each.peak_bytes for each in trees)
     delays = punctuality.delays(since, until)
     cores = {role: (after[role] - before[role]) / seconds for role in after}
     per_poll = {role: f"{1000 * it * freq / len(names):.2f} ms" for role, it in cores.items()}
@@ -70,7 +75,7 @@ def report_rounds(title, server_tree, accounts, names, options, at_third_round=l
         f"{bisect_right(delays, ON_TIME_SECONDS) / len(delays):.2%} (target 99%). "
         f"Median {delays[len(delays) // 2]:.3f} s, p99 {delays[len(delays) * 99 // 100]:.3f} s, "
         f"latest {delays[-1]:.3f} s\n"
-        f"  Peak memory with Redis: {tree.peak_bytes / 1e6:,.0f} MB (target 1,000)\n"
+        f"  Peak memory with Redis: {peak_bytes / 1e6:,.0f} MB (target 1,000)\n"
         f"  Redis per account: {stored / len(accounts) / 1000:.1f} KB (target 10)\n"
         f"  CPU: {cores['all']:.2f} cores, {per_poll['all']} a poll (worker {per_poll['poll']}, "
         f"beat {per_poll['beat']}, Redis {per_poll['redis']}). "
@@ -116,7 +121,7 @@ def polled_by(workers, count, freq):
     ):
         for _ in range(workers):
             fleet.start("worker", "--queue=poll", f"--concurrency={SLOTS}")
-        wait_until(lambda: fleet.redis.zcard(f"{keys.LEASE}homes") == workers, 60, interval=0.2)
+        wait_until(lambda: fleet.redis.zcard(keys.HOMES) == workers, 60, interval=0.2)
         fleet.start("beat")
         yield server
 
@@ -196,12 +201,15 @@ PARTS = {part.__name__: part for part in (scripted, dovecot, hanging, workers, t
 @click.option("--accounts", type=click.IntRange(20), help="In place of each part's own number.")
 @click.option("--freq", type=click.IntRange(1), default=60, help="Seconds in a round.")
 @click.option("--rounds", type=click.IntRange(3), default=3, help="The first two are not counted.")
+@click.option("--added", is_flag=True, help="Import the accounts, with none in the config file.")
+@click.option("--outside-redis", is_flag=True, help="In place of the private one.")
 def main(parts, **options):
     allow_many_open_files()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that no node is left behind.
     print(f"{os.cpu_count()} cores, TLS on loopback, empty mailboxes, `idle: false`")
     for name in parts or PARTS:
         PARTS[name](options)
+        print(f"  Load average in the last minute: {os.getloadavg()[0]:.1f}", flush=True)
 
 
 if __name__ == "__main__":

@@ -1,9 +1,12 @@
 """Postbell's commands on one config, and what its store says about each account's polls."""
 
 import contextlib
+import csv
 import itertools
 import math
 import os
+import secrets
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -20,30 +23,48 @@ from tests.servers.support import free_port, running
 
 
 class Fleet(contextlib.ExitStack):
-    def __init__(self, accounts, freq, *, outside_redis=False):
+    def __init__(self, accounts, freq, *, outside_redis=False, added=False):
         super().__init__()
         # /tmp may be held in memory, where Redis's syncs would cost nothing.
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory(dir="/var/tmp")))
         config = {"sinks": {"out": {"type": "file", "path": "events.jsonl"}}}
         if outside_redis:
-            config["redis"] = self.enter_context(RedisServer(self._folder / "redis")).url
+            server = self.enter_context(RedisServer(self._folder / "redis"))
+            config |= {"redis": server.url, "secret_key": secrets.token_hex()}
         else:
             config["server"] = {"port": free_port()}
         file = self._folder / "config.yaml"
         file.write_text(yaml.safe_dump(config))
         self.redis = self.enter_context(redis.from_url(redis_url(load_node_config(file))))
         polled = {"type": "imap", "idle": False, "freq": freq}
-        config["sources"] = {account["username"]: polled | account for account in accounts}
-        file.write_text(yaml.safe_dump(config, sort_keys=False))
+        sources = {account["username"]: polled | account for account in accounts}
+        self._environment = {**os.environ, "POSTBELL_CONFIG": str(file)}
         self._numbers = itertools.count()
+        if added:
+            self._add(sources)
+        else:
+            file.write_text(yaml.safe_dump(config | {"sources": sources}, sort_keys=False))
+
+    def _add(self, sources):
+        rows = [{"name": name} | settings for name, settings in sources.items()]
+        for row in rows:  # An added account cannot name a file.
+            self._environment["SSL_CERT_FILE"] = str(row.pop("ca_file"))
+        with (self._folder / "accounts.csv").open("w", newline="") as file:
+            writer = csv.DictWriter(file, rows[0])
+            writer.writeheader()
+            writer.writerows(rows)
+        command = [POSTBELL, "sources", "import", file.name]
+        subprocess.run(command, env=self._environment, check=True, stdout=subprocess.DEVNULL)
 
     def start(self, *arguments):
         """Returns the command's process id, which is also that of its group, and its tree."""
         log = self._folder / f"output-{next(self._numbers)}.log"
-        environment = {**os.environ, "POSTBELL_CONFIG": str(self._folder / "config.yaml")}
-        command = running([POSTBELL, *arguments], log, cwd=self._folder, env=environment)
+        command = running([POSTBELL, *arguments], log, cwd=self._folder, env=self._environment)
         pid = self.enter_context(command).pid
         return pid, ProcessTree(pid)
+
+    def redis_tree(self):
+        return ProcessTree(self.redis.info("server")["process_id"])
 
     def times(self, names):
         """For each source, when its next poll is due and when its last good one ended, or 0."""

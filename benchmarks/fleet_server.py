@@ -70,6 +70,8 @@ class FleetServer:
         self._folder.cleanup()
 
     async def _listen(self, context):
+        # asyncio would fill 256 KB for each connection, with CPU that the workers then lack.
+        asyncio.sslproto.SSLProtocol.max_size = 16 * 1024
         for wave, port in [*self._ports.items(), ("", self.tls_port)]:
 
             async def accept(reader, writer, wave=wave):
