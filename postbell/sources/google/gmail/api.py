@@ -58,6 +58,8 @@ class History(msgspec.Struct, rename="camel"):
 class Listing(msgspec.Struct, rename="camel"):
     messages: list[Stub] = []
     next_page_token: str | None = None
+    result_size_estimate: int | None = None
+    """Tells an empty list from a blank reply."""
 
 
 class Header(msgspec.Struct):
@@ -76,6 +78,7 @@ class Message(msgspec.Struct, rename="camel"):
     snippet: str = ""
     history_id: int | None = None
     internal_date: int | None = None
+    size_estimate: int = 0
     payload: Payload | None = None
     raw: str | None = None
 
