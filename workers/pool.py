@@ -30,7 +30,8 @@ class LendingPool(TaskPool):
         descriptors = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         if descriptors != resource.RLIM_INFINITY:
             self._most_silent = min(self._most_silent, descriptors // 4)
-        self._start_executor()
+        self.executor = self._new_executor()
+        self._most_lent = 0
         self._busy_clocks: set[int] = set()
         self._still_since: dict[tuple[int, int], float] = {}
 
@@ -56,11 +57,10 @@ class LendingPool(TaskPool):
         self._most_lent = max(self._most_lent, lent)
         if self._most_lent > 2 * lent + self.slots:
             self.executor.shutdown(wait=False)
-            self._start_executor()
+            self.executor, self._most_lent = self._new_executor(), 0
 
-    def _start_executor(self) -> None:
-        self.executor = ThreadPoolExecutor(self.slots + self._most_silent)
-        self._most_lent: int = 0
+    def _new_executor(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.slots + self._most_silent)
 
     def _run(self, target: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
         if sys.platform != "linux":  # Elsewhere, one thread cannot read another's clock.
