@@ -3,10 +3,11 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
+from postbell.workers.watcher import _MOST_ROUNDS_PUT_OFF, _PollsFirstWatcher
 
 from postbell.engine.watching import Watcher
 from postbell.errors import CredentialsRejected, Unavailable
-from postbell.store import accounts, keys
+from postbell.store import accounts, jobs, keys
 from postbell.store.watchers import WatcherLease
 from tests.servers.support import wait_until
 
@@ -113,6 +114,15 @@ def test_only_working_sources_are_watched_and_a_broken_watch_starts_again(rig, w
         assert wait_until(lambda: rig.wakeups) == [["poll", "in"]]
     assert calls == ["in", "in"]
     assert rig.redis.exists(keys.WATCHERS) == 0
+
+
+def test_logins_are_put_off_while_polls_wait_but_not_for_ever(rig):
+    rig.poll()
+    watcher = _PollsFirstWatcher(rig.node, 100)
+    assert watcher._working(["in"]) == ["in"]
+    jobs.request_poll(rig.store, "in")
+    rounds = [watcher._working(["in"]) for _ in range(_MOST_ROUNDS_PUT_OFF + 1)]
+    assert rounds == [[]] * _MOST_ROUNDS_PUT_OFF + [["in"]]
 
 
 def test_a_new_sign_in_ends_the_back_off_after_a_refused_login(rig, watching):
