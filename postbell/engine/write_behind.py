@@ -19,7 +19,8 @@ class WriteBehind:
     def commit(self, page: Page) -> None:
         self._wait()
         self._unstored = page.snapshots
-        if page.events and page.progress:
+        # Starting a thread holds up every executor, and a backfill's last page has no use for one.
+        if page.events and page.progress and page.progress[0] != page.progress[1]:
             self._pending = self._thread.submit(self._commit, page)
         else:
             self._commit(page)

@@ -109,6 +109,15 @@ def test_a_backfill_sees_its_last_page_and_stores_none_after_one_that_failed(rig
     assert (poll.cursor, poll.snapshots.get(["count"])) == (29, [b"29"])
 
 
+def test_the_last_page_of_a_backfill_is_stored_before_the_source_goes_on(rig):
+    def count_stored(_poll):
+        return Page([], int(rig.redis.hget(f"{keys.SOURCE}in", "events")))
+
+    assert rig.poll(Page([event(1)], 0, progress=(1, 1)), count_stored) == 1
+    rig.poll()
+    assert rig.sources["in"].polls[-1].cursor == 1
+
+
 def test_another_account_starts_afresh_and_the_first_keeps_its_place(rig):
     source = rig.sources["in"]
     rig.poll(Page([], 7, {"key": b"x"}))
