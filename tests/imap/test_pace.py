@@ -59,6 +59,19 @@ def test_only_a_distant_server_is_asked_for_more_bytes(
     assert max(page_sizes(rig)) == most // 40_000
 
 
+@pytest.mark.parametrize(
+    ("distant_seconds", "batch_size", "end"), [(3600, 50, 100), (0, 50, 300), (0, 20, 100)]
+)
+def test_a_distant_server_is_asked_for_a_long_list_at_once(
+    server, rig, monkeypatch, distant_seconds, batch_size, end
+):
+    monkeypatch.setattr(pace, "_DISTANT_SECONDS", distant_seconds)
+    monkeypatch.setattr("postbell.sources.imap.session._WINDOW", 100)
+    rig.settings["batch_size"] = batch_size
+    assert rig.poll() == ALL
+    assert next(each for each in server.commands if "SEARCH" in each).endswith(f" 1:{end}")
+
+
 def test_answers_may_come_in_any_order(server, rig):
     held = []
     server.on(BODIES, lambda ex: held.append(ex.answer().replace(b"TAG", ex.tag)), uid=51)

@@ -11,6 +11,7 @@ from postbell.sources.imap.session import Session
 
 FETCH_BYTES = 4 * 2**20
 _MOST_FETCHES = 9
+_LONGEST_STRIDE = 3
 _SECONDS_PER_BATCH = 0.5
 _DISTANT_SECONDS = 0.02
 _USUAL_FETCH = 50
@@ -35,14 +36,18 @@ class Pace:
     def most_bytes(self) -> int:
         """More costs memory, and gains only where there is a long round trip to fill."""
         most = FETCH_BYTES
-        if self._session.round_trip > _DISTANT_SECONDS:
+        if self._is_distant:
             most *= self._stride
         return min(most, self._page_bytes)
 
     @property
     def window(self) -> int:
         """How many mails to list at once. None flows while a list is made."""
-        return self._session.within_limit(self._session.window * self._stride)
+        # A new list costs several round trips, so a distant server is asked for a long one at once.
+        stride = (
+            _LONGEST_STRIDE if self._is_distant and not self._must_be_gentle() else self._stride
+        )
+        return self._session.within_limit(self._session.window * stride)
 
     def note(self, asked: int, missing: int, seconds: float) -> None:
         """Learn from a batch: how many mails it had, how many did not come, and its duration."""
@@ -58,7 +63,11 @@ class Pace:
 
     @property
     def _stride(self) -> int:
-        return max(self._fetches // 3, 1)
+        return max(self._fetches * _LONGEST_STRIDE // _MOST_FETCHES, 1)
+
+    @property
+    def _is_distant(self) -> bool:
+        return self._session.round_trip > _DISTANT_SECONDS
 
     def _must_be_gentle(self) -> bool:
         # The daily limit is checked between batches, so those must be small beside it.
