@@ -5,7 +5,9 @@ import email.policy
 import hashlib
 import json
 import os
+import platform
 import re
+import sys
 import tempfile
 import time
 from dataclasses import dataclass
@@ -82,6 +84,11 @@ class ProcessTree:
             with contextlib.suppress(psutil.NoSuchProcess):
                 values.append(read(process))
         return values
+
+
+def describe_python():
+    """A build without profile-guided optimization, such as pyenv's by default, is slower."""
+    return f"Python {platform.python_version()} from {sys.base_prefix}"
 
 
 def mail_config(accounts, *urls):

@@ -7,7 +7,7 @@ from statistics import median
 import click
 
 from benchmarks.chart import draw_chart
-from benchmarks.measure import Course, fill_mailboxes, measure_backfill, take_turns
+from benchmarks.measure import Course, describe_python, fill_mailboxes, measure_backfill, take_turns
 from benchmarks.programs import PROGRAMS, SCRIPTS
 from benchmarks.workload import Workload
 from tests.servers.dovecot import Dovecot
@@ -63,7 +63,7 @@ def main(mails, runs, seed, names, chart):
         course = Course(dovecot, ["benchmark"], Workload(seed), mails)
         size = fill_mailboxes(course)
         setting = f"{mails:,} mails of {size / 1000:.0f} KB on average, {os.cpu_count()} cores"
-        print(setting)
+        print(f"{setting}; {describe_python()}")
         for name in take_turns(commands, runs):
             run = measure_backfill(commands[name], course)
             results[name].append(run)

@@ -8,7 +8,7 @@ from statistics import median
 import click
 
 from benchmarks.distant_relay import DistantRelay
-from benchmarks.measure import Course, fill_mailboxes, measure_backfill, take_turns
+from benchmarks.measure import Course, describe_python, fill_mailboxes, measure_backfill, take_turns
 from benchmarks.programs import PROGRAMS, SCRIPTS
 from benchmarks.unusual_mail import BrokenMail, HugeMail, NonLatinMail, TinyMail
 from benchmarks.workload import Workload
@@ -70,7 +70,8 @@ def race(row, mails, commands, runs, seed):
 )
 def main(runs, scale, seed, names):
     commands = {name: PROGRAMS[name]() for name in ("postbell", *SCRIPTS)}
-    print(f"{os.cpu_count()} cores; mails per second, median of {runs} (slowest to fastest)\n")
+    print(f"{os.cpu_count()} cores; {describe_python()}")
+    print(f"Mails per second, median of {runs} (slowest to fastest)\n")
     print(f"| Job | Mails | {' | '.join(commands)} | Postbell ÷ faster script | Target |")
     print("|---|--:|--:|--:|--:|--:|--:|")
     for row in map(ROWS.get, names):
