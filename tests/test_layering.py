@@ -154,3 +154,10 @@ def test_what_plugins_import_loads_no_engine():
     engine = {"celery", "kombu", "redis", "postbell.store", "postbell.engine", "postbell.broker"}
     assert "postbell.plugin" in loaded
     assert engine.isdisjoint(loaded)
+
+
+def test_help_loads_no_library_but_click():
+    command = [sys.executable, "-c", "import sys, postbell.cli; print(*sys.modules)"]
+    loaded = subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
+    slow = {"asyncio", "msgspec", "pydantic", "yaml", *FRAMEWORKS}
+    assert slow.intersection(loaded) == {"click"}

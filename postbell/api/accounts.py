@@ -8,7 +8,8 @@ from typing import Any, Literal
 
 import msgspec
 
-from postbell.api.names import names_to_suggest, require_name
+from postbell.api.names import require_name
+from postbell.api.operations import names_to_suggest
 from postbell.api.paths import OWN_PATHS, has_dots
 from postbell.config.account_csv import read_table
 from postbell.config.accounts import Account, Draft, Invalid, RowProblems, revise

@@ -9,7 +9,6 @@ from fastapi import APIRouter, Query, Response
 from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from postbell.api import operations
-from postbell.api.names import require_job
 from postbell.api.wire import EventId, Name, Parameters, TypeGlob, json_reply
 from postbell.config.model import NodeConfig
 from postbell.events import encode_json
@@ -136,7 +135,7 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
     @router.post("/sources/{name:path}/poll", status_code=202)
     def poll(name: Name) -> dict[str, str]:
         """Enqueue a poll now."""
-        require_job(store, "source", name)
+        operations.require_job(store, "source", name)
         operations.require_pollable(store, name)
         jobs.request_poll(store, name)
         return {"status": "enqueued"}
@@ -161,7 +160,7 @@ def control_routes(config: NodeConfig, store: Store) -> APIRouter:
 
 def _pausing(store: Store, kind: Kind, *, paused: bool) -> Callable[[str], dict[str, bool]]:
     def set_paused(name: Name) -> dict[str, bool]:
-        require_job(store, kind, name)
+        operations.require_job(store, kind, name)
         operations.set_paused(store, kind, name, paused=paused)
         return {"paused": paused}
 

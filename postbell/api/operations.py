@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import msgspec
 
-from postbell.api.names import NotFound, require_job, require_name
+from postbell.api.names import NotFound, require_name
 from postbell.config.model import NodeConfig
 from postbell.errors import PostbellError
 from postbell.settings import parse_duration
@@ -22,7 +22,20 @@ from postbell.store.jobs import Kind, read_job
 from postbell.store.nodes import is_any_node_alive
 from postbell.store.replay import Selection, replay
 from postbell.store.routes import Route, load_routes
-from postbell.store.status import job_names
+from postbell.store.status import is_job, job_names, some_job_names
+
+_MOST_COMPARED = 200
+
+
+def names_to_suggest(store: Store, kind: Kind) -> set[str]:
+    """None among very many, where comparing is slow and some name is always close."""
+    names = some_job_names(store, kind, _MOST_COMPARED + 1)
+    return set(names) if len(names) <= _MOST_COMPARED else set()
+
+
+def require_job(store: Store, kind: Kind, name: str) -> None:
+    if not is_job(store, kind, name):
+        require_name(kind, name, names_to_suggest(store, kind))
 
 
 class EventFilter(NamedTuple):

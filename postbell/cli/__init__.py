@@ -1,5 +1,7 @@
 """The `postbell` command. Each subcommand imports what it needs itself, so that all start fast."""
 
+import atexit
+import gc
 import sys
 from typing import Any
 
@@ -79,3 +81,6 @@ def main() -> None:
 
     Start with `postbell init`, then `postbell run`.
     """
+    # Searching the imported code for garbage, then and at exit, took a quarter of a command's time.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
