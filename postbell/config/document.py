@@ -5,6 +5,7 @@ repeated key nor bounds nesting and aliases. So the tree is built here from the 
 """
 
 import re
+from collections.abc import Collection
 from typing import Any, NoReturn
 
 import yaml
@@ -38,11 +39,14 @@ class Section(dict[str, Any]):
         self.lines: dict[str, int] = {}
 
 
-def parse(content: bytes, problems: Problems) -> Any:
-    """Return the document's tree, or `Null` if there is none. Raises on a syntax error."""
+def parse(content: bytes, problems: Problems, names_only: Collection[str] = ()) -> Any:
+    """Return the document's tree, or `Null` if there is none. Raises on a syntax error.
+
+    Under the top-level keys in `names_only`, the entries' sections may be left empty.
+    """
     content = _VARIABLE.sub(_VARIABLE_STAND_IN, content)
     try:
-        return _TreeBuilder(content, problems).document()
+        return _TreeBuilder(content, problems, names_only).document()
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problems.add(line, (), _explain_syntax(error, content))
@@ -74,7 +78,8 @@ def _explain_syntax(error: yaml.MarkedYAMLError, content: bytes) -> str:
 
 
 class _TreeBuilder:
-    def __init__(self, content: bytes, problems: Problems) -> None:
+    def __init__(self, content: bytes, problems: Problems, names_only: Collection[str]) -> None:
+        self._names_only = names_only
         self._next_event: Any = yaml.CBaseLoader(content).get_event
         self._problems = problems
         self._comments = Comments(content)
@@ -138,11 +143,22 @@ class _TreeBuilder:
             return _STAND_IN.sub(r"${\1}", text) if "$" in text else text
         self._count(event, path, 1, 1)
         if isinstance(event, yaml.MappingStartEvent):
-            return self._section(path)
+            is_entry = len(path) == 2 and path[0] in self._names_only and path[1] != "<<"
+            return self._skip(path) if is_entry and not event.anchor else self._section(path)
         items: list[Any] = []
         while not isinstance(event := self._next_event(), yaml.SequenceEndEvent):
             items.append(self._node(event, (*path, len(items))))
         return items
+
+    def _skip(self, path: KeyPath) -> Section:
+        """Pass over a section's plain text. The rest is built, as an alias may refer to it."""
+        last_text = ""
+        while not isinstance(event := self._next_event(), yaml.MappingEndEvent):
+            if isinstance(event, yaml.ScalarEvent) and not event.anchor:
+                last_text = event.value
+            else:
+                self._node(event, (*path, last_text))
+        return Section()
 
     def _section(self, path: KeyPath) -> Section:
         section = Section()

@@ -1,6 +1,7 @@
 """Turns a config file into settings, or into one `ConfigError` that lists all its problems."""
 
 import unicodedata
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -33,7 +34,7 @@ def load_config(path: Path) -> Config:
 
 def load_node_config(path: Path) -> NodeConfig:
     """Load all but the connectors' settings, needing neither their code nor their variables."""
-    file = _ConfigFile(path)
+    file = _ConfigFile(path, names_only=["sources"])
     node = file.node_values()
     file.problems.raise_if_any()
     return NodeConfig.model_construct(**node)
@@ -60,12 +61,12 @@ def is_valid_name(name: str) -> bool:
 
 
 class _ConfigFile:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, names_only: Collection[str] = ()) -> None:
         self._path = path.expanduser().absolute()
         self._folder = self._path.parent
         self.problems = Problems(self._path)
         self._variables = Variables(self._folder, self.problems)
-        root = parse(_read(self._path), self.problems)
+        root = parse(_read(self._path), self.problems, names_only)
         if isinstance(root, Null):
             raise ConfigError(f"{self._path} is empty. Delete it and run `postbell init`.")
         if not isinstance(root, Section):

@@ -137,6 +137,26 @@ def test_node_config_needs_no_connector_and_none_of_their_variables(write):
     assert not {"pycurl", "imapclient", "celery", "postbell.sources.imap"} & set(modules)
 
 
+def test_node_config_follows_aliases_into_the_sources(write):
+    config = load_node_config(
+        write("""
+            sources:
+              <<: {merged: {type: mock}}
+              a: {host: &host mail.test, more: [{deep: &port 8123}], inner: {}}
+              b: &b {port: 5001}
+            server: {host: *host, port: *port}
+            flower: *b
+        """)
+    )
+    assert config.source_names == ("a", "b", "merged")
+    assert (config.server.host, config.server.port, config.flower.port) == ("mail.test", 8123, 5001)
+
+
+def test_node_config_refuses_deep_nesting_in_a_source(write):
+    with pytest.raises(ConfigError, match=r"sources\.a\.b: nested more than 32"):
+        load_node_config(write("sources: {a: " + "{b: " * 5000 + "}" * 5001))
+
+
 def test_secrets(load):
     config = load(f"""
         redis: redis://:redis%2Fpw@db/0
