@@ -38,9 +38,10 @@ class DueScheduler(Scheduler):
         self._last_error = ""
 
     def tick(self, *args: Any, **kwargs: Any) -> float:
+        store = self._node.store
         try:
-            woken, next_due = jobs.wake_due(self._node.store, partial(pass_home, self.app))
-            more_groups = groups.release_due_groups(self._node.store)
+            woken, next_due, has_groups = jobs.wake_due(store, partial(pass_home, self.app))
+            more_groups = has_groups and groups.release_due_groups(store)
             if time.monotonic() >= self._next_upkeep:
                 self._keep_up()
         except Exception as error:  # Redis or the broker is away; the schedule keeps.
@@ -49,7 +50,7 @@ class DueScheduler(Scheduler):
             self._last_error = str(error)
             return TICK_SECONDS
         # A job that was just woken may be due again soon, so beat looks more often for a while.
-        self._pause = SHORTEST_TICK_SECONDS if woken else min(2 * self._pause, TICK_SECONDS)
+        self._pause = SHORTEST_TICK_SECONDS if woken else min(4 * self._pause, TICK_SECONDS)
         self._woken_at.extend([time.monotonic()] * woken)
         if more_groups or not next_due:
             return 0

@@ -15,6 +15,7 @@ from typing import Any
 
 from celery import bootsteps
 from celery.concurrency.thread import TaskPool
+from celery.worker import state
 
 from postbell.engine.patience import patience
 
@@ -80,13 +81,22 @@ class LendSlots(bootsteps.StartStopStep):
     _timer: Any = None
 
     def start(self, parent: Any) -> None:
-        self._timer = parent.timer.call_repeatedly(LOOK_SECONDS, self._adjust, (parent,))
+        self._consumer, self._timer = parent, None
+        parent.on_task_message.add(self._look_soon)
+        self._look_soon()
 
     def stop(self, parent: Any) -> None:
         if self._timer:
             self._timer.cancel()
 
-    def _adjust(self, consumer: Any) -> None:
+    def _look_soon(self, *_: object) -> None:
+        if not self._timer:
+            self._timer = self._consumer.timer.call_after(LOOK_SECONDS, self._adjust)
+
+    def _adjust(self) -> None:
+        consumer, self._timer = self._consumer, None
+        if state.reserved_requests:  # An idle worker is left to sleep.
+            self._look_soon()
         lent = consumer.pool.slots_to_lend()
         consumer.pool.end_spare_threads(lent)
         consumer.qos.value = consumer.pool.slots + lent

@@ -152,15 +152,16 @@ def set_paused(store: Store, kind: Kind, name: str, *, paused: bool) -> None:
 
 def wake_due(
     store: Store, pass_home: Callable[[Sequence[tuple[str, str]]], None] | None = None
-) -> tuple[int, float]:
-    """Wake the jobs that are due. Returns how many, and the seconds until the next one is.
+) -> tuple[int, float, bool]:
+    """Wake the jobs that are due. Returns how many, the seconds until the next one is, and
+    whether any coalescing group is open.
 
     `pass_home` gets pairs of a source and the worker to whose own queue its wake-up should go.
     """
     result = store.run("wake_due", most=1000, passes_home=pass_home is not None)
     if pass_home and result["passed"]:
         pass_home(result["passed"])
-    return result["woken"], max(result.get("next_ms", math.inf), 0) / 1000
+    return result["woken"], max(result.get("next_ms", math.inf), 0) / 1000, result["has_groups"]
 
 
 def count_waiting(store: Store, queue: str) -> int:

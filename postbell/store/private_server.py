@@ -29,6 +29,7 @@ _SETTINGS = {
     "auto-aof-rewrite-min-size": "256mb",
     "rdbcompression": "no",  # Events are compressed already.
     "repl-diskless-sync-delay": "0",  # A backup with `redis-cli --rdb` starts at once.
+    "hz": "2",  # Its own housekeeping, which is much of what an idle Redis does.
     "loglevel": "warning",
 }
 

@@ -19,7 +19,7 @@ def test_the_next_poll_comes_after_freq_or_when_the_page_asks(rig):
     rig.poll()
     assert rig.due_in("source", "in") == pytest.approx(3600, abs=10)
     rig.add(poll_within=100)
-    assert jobs.wake_due(rig.store) == (0, pytest.approx(100, abs=10))
+    assert jobs.wake_due(rig.store) == (0, pytest.approx(100, abs=10), False)
     assert rig.due_in("source", "in") == pytest.approx(100, abs=10)
 
 

@@ -1,6 +1,7 @@
 -- Send a wake-up to each job that is due. Several callers never get the same job.
 -- Args: most (per kind), passes_home (the caller can send to a worker's own queue).
--- Result: `woken`; `next_ms` until the next is due, if any is; `passed`, [source, home] pairs to send.
+-- Result: `woken`; `next_ms` until the next is due, if any is; `passed`, [source, home] pairs to send;
+-- `has_groups`, which spares an idle beat a second call.
 
 -- Logins age and the slots of the dead run out, with nobody there to wake the next in line.
 for _, text in ipairs(call('HVALS', K.CROWDED_HOSTS)) do
@@ -46,4 +47,9 @@ for _, kind in ipairs({'sink', 'source'}) do
   local due = tonumber(call('ZRANGE', K.DUE .. kind, 0, 0, 'WITHSCORES')[2])
   next_due = math.min(next_due, due or math.huge)
 end
-return {woken = woken, passed = passed, next_ms = next_due < math.huge and next_due - now or nil}
+return {
+  woken = woken,
+  passed = passed,
+  next_ms = next_due < math.huge and next_due - now or nil,
+  has_groups = call('EXISTS', K.GROUPS_DUE) == 1,
+}
