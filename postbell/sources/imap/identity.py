@@ -4,6 +4,7 @@ import re
 from base64 import urlsafe_b64encode
 from collections.abc import Iterable
 from datetime import datetime
+from functools import cached_property
 from hashlib import sha256
 
 from postbell.sources.base import Snapshots
@@ -71,29 +72,44 @@ class Copies:
     def __init__(
         self, snapshots: Snapshots, mailbox: str, generation: int, digests: Iterable[str]
     ) -> None:
-        self.changes: dict[str, bytes | None] = {}
-        self._prefix = f"mail:{mailbox_key(mailbox)}:"
+        self._snapshots = snapshots
         self._generation = generation
-        keys = [self._prefix + digest for digest in digests]
-        self._stored = dict(zip(keys, snapshots.get(keys), strict=True)) if keys else {}
+        prefix = f"mail:{mailbox_key(mailbox)}:"
+        self._keys = {digest: prefix + digest for digest in digests}
+        self._counted: dict[str, tuple[int, int]] = {}
+        """How many copies this page has delivered, and met."""
 
     def is_repeat(self, digest: str) -> bool:
         """Whether more copies were delivered than this generation has met so far."""
-        delivered, met = self._counts(digest)
+        if not self._generation:
+            return False
+        delivered, met = self._totals(digest)
         return met < delivered
 
     def count(self, digest: str, *, repeat: bool) -> None:
-        delivered, met = self._counts(digest)
-        counts = delivered if repeat else delivered + 1, self._generation, met + 1
-        self.changes[self._prefix + digest] = b"%d %d %d" % counts
+        delivered, met = self._counted.get(digest, (0, 0))
+        self._counted[digest] = delivered if repeat else delivered + 1, met + 1
 
-    def _counts(self, digest: str) -> tuple[int, int]:
-        key = self._prefix + digest
-        record = self.changes.get(key) or self._stored[key]
-        if record is None:
-            return 0, 0
-        delivered, generation, met = map(int, record.split())
-        return delivered, met if generation == self._generation else 0
+    @property
+    def changes(self) -> dict[str, bytes | None]:
+        changes: dict[str, bytes | None] = {}
+        for digest in self._counted:
+            delivered, met = self._totals(digest)
+            changes[self._keys[digest]] = b"%d %d %d" % (delivered, self._generation, met)
+        return changes
+
+    @cached_property
+    def _stored(self) -> dict[str, bytes | None]:
+        """Read as late as can be: while the store syncs the page before, it answers nobody."""
+        return dict(zip(self._keys, self._snapshots.get([*self._keys.values()]), strict=True))
+
+    def _totals(self, digest: str) -> tuple[int, int]:
+        delivered, met = self._counted.get(digest, (0, 0))
+        if record := self._stored[digest]:
+            delivered_before, generation, met_before = map(int, record.split())
+            delivered += delivered_before
+            met += met_before if generation == self._generation else 0
+        return delivered, met
 
 
 def anchor_of(mail: Mail, digest: str, listed: Fetched | None) -> Anchor:
