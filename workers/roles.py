@@ -4,6 +4,7 @@ import logging
 import select
 import socket
 import sys
+import time
 from collections.abc import Callable, Sequence
 from contextlib import ExitStack, closing, suppress
 from functools import partial
@@ -30,6 +31,8 @@ from .reloading import Reloader
 from .supervisor import Supervisor
 from .watcher import run_watcher
 from .worker import run_worker
+
+_FOLLOW_SECONDS = 0.75
 
 log = logging.getLogger("postbell.supervisor")
 
@@ -101,8 +104,13 @@ def _following_changes(command: str, supervisor: Supervisor, store: Store) -> Ca
         _warn_of_patterns(node)
 
     reloader = Reloader(supervisor, store, vet)
+    next_look = 0.0
 
     def follow() -> None:
+        nonlocal next_look
+        if time.monotonic() < next_look:
+            return
+        next_look = time.monotonic() + _FOLLOW_SECONDS
         before = node_of(app)
         with suppress(redis.RedisError):  # The children's heartbeats report that.
             reloader.answer_requests()
