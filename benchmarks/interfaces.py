@@ -1,24 +1,33 @@
 """Time the commands, the start, the API and an idle Postbell, at a usual size and ten times it."""
 
+import compileall
 import json
 import os
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
+from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import click
 
-from benchmarks.api_reads import api_client, time_bare_route, time_reads
+from benchmarks.api_reads import time_bare_route, time_reads
+from benchmarks.fleet_server import FleetServer
 from benchmarks.measure import mail_config, started, started_with, take_turns, wait_for_mails
 from benchmarks.programs import imap_tools, postbell
 from benchmarks.push import wait_for_idle
 from benchmarks.receiver import Receiver
-from benchmarks.sink_cases import TOKEN
 from benchmarks.tls_servers import EmptyMailboxes
 from benchmarks.workload import Workload
+from postbell.config.loader import load_config
+from postbell.data_dir import DataDir
+from postbell.engine.node import Node
+from postbell.store import keys
+from postbell.store.access import SHARED_SOCKET
+from postbell.store.private_server import PrivateServer
 from tests.servers.deployment import POSTBELL, imap_account
 from tests.servers.dovecot import Dovecot
 from tests.servers.support import free_port, wait_until
@@ -61,29 +70,44 @@ def measure_help(_):
     yield Figure("`--help`", "any", taken, "ms", 150, bare_interpreter())
 
 
-def wait_for_first_polls(port, count):
-    def all_polled():
-        with api_client(port) as get:
-            sources = json.loads(get("/status"))["sources"].values()
-        return sum(source["state"] == "ok" for source in sources) == count
+@contextmanager
+def at_rest(config):
+    """Yields the config with a store in which each source has been polled, and is due in a day.
 
-    wait_until(all_polled, timeout=30 + count / 20, interval=0.2 + count / 3000)
+    That is written directly, since 10,000 real logins take a minute or two.
+    """
+    with TemporaryDirectory(dir="/var/tmp") as folder:
+        config, path = config | {"data_dir": folder}, Path(folder) / "config.yaml"
+        path.write_text(json.dumps(config))
+        node, now = Node(load_config(path), lambda _: None), time.time()
+        with closing(PrivateServer(DataDir(Path(folder)), SHARED_SOCKET)) as redis:
+            redis.start()
+            node.join()
+            with closing(node.store), node.store.redis.pipeline() as writes:
+                for name in config["sources"]:
+                    writes.hset(keys.SOURCE + name, mapping={"state": "ok", "last_success": now})
+                    writes.zadd(keys.DUE + "source", {name: int((now + 86400) * 1000)})
+                writes.execute()
+            node.leave()
+        yield config
 
 
 def measure_commands(scale):
     for size, target in [(10, 500), (100, 500), (10_000, 1000)]:
-        count, port = min(size, scale(10_000)), free_port()
-        with EmptyMailboxes() as server, Receiver() as receiver:
-            # At rest after one poll, so that the command has the machine to itself.
+        count = min(size, scale(10_000))
+        with FleetServer() as server, Receiver() as receiver:
             accounts = [it | {"idle": False, "freq": "1d"} for it in accounts_at(server, count)]
-            config = mail_config(accounts, receiver.url)
-            config["server"] = {"port": port, "token": TOKEN}
-            with started_with(postbell(), config) as (_, folder):
-                wait_for_first_polls(port, count)
+            config = mail_config(accounts, receiver.url) | {"server": {"port": free_port()}}
+            with at_rest(config) as config, started_with(postbell(), config) as (_, folder):
+                log = folder / "output.log"
+                wait_until(lambda log=log: "postbell.started" in log.read_text(), timeout=120)
+                time_command(POSTBELL, "poll", "user0", "--wait", folder=folder, runs=1)
                 peer = bare_interpreter()
                 for name, *arguments in [("status",), ("poll", "user0")]:
                     taken = time_command(POSTBELL, name, *arguments, folder=folder)
                     yield Figure(f"`{name}`", f"{count:,} sources", taken, "ms", target, peer)
+                if server.logins != 1:
+                    raise RuntimeError(f"{server.logins} logins, where one source was polled.")
 
 
 def time_first_delivery(command, accounts):
@@ -161,6 +185,8 @@ PARTS = {
     help="A part to run; may be repeated.",
 )
 def main(factor, names):
+    for folder in ("postbell", "tasks", "workers"):  # As pip does when it installs them.
+        compileall.compile_dir(Path(__file__).parents[1] / folder, quiet=1)
     print(f"{os.cpu_count()} cores\n")
     print("| Interface | Size | Postbell | Target | Peer |")
     print("|---|--:|--:|--:|---|")

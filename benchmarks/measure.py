@@ -115,7 +115,7 @@ def started_with(command, config, job=None):
     # /tmp may be held in memory, where Redis's syncs would cost nothing.
     with tempfile.TemporaryDirectory(dir="/var/tmp") as name:
         folder = Path(name)
-        (folder / "config.yaml").write_text(yaml.safe_dump(config))
+        (folder / "config.yaml").write_text(yaml.dump(config, Dumper=yaml.CSafeDumper))
         (folder / "job.json").write_text(json.dumps(job))
         with running(command, folder / "output.log", cwd=folder, env=environment) as process:
             yield ProcessTree(process.pid), folder
