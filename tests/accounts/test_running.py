@@ -63,7 +63,7 @@ def test_an_accounts_life_in_one_run(postbell, receiver, dovecot, user, trusting
     dovecot.deliver(user, [make_mail("pushed")])
     wait_until(lambda: subjects(receiver) == ["first", "pushed"])
     assert "0 new event" in postbell.call("poll", "mail", "--wait")
-    assert "ok      source mail" in cli(postbell, "check", "--connect")
+    assert "ok      source mail" in postbell.call("check", "--connect")
     assert "pushed" in cli(postbell, "events", "--source", "mail")
     assert "sources remove" in cli(postbell, "forget", "mail", exit_code=1)
     cli(postbell, "sources", "pause", "mail")

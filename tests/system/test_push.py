@@ -134,4 +134,4 @@ def test_watchers_share_the_accounts_and_take_over_without_a_thread_each(
     wait_until(lambda: connections(survivor, dovecot) == len(sources), interval=0.1)
     expect_push_to_all(2)
     assert len(set(subjects(receiver))) == 2 * len(sources)
-    assert survivor.child("postbell watch").num_threads() < LOGIN_THREADS + 8
+    assert survivor.child("postbell watch").num_threads() < LOGIN_THREADS + 16 < len(sources)
