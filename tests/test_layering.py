@@ -17,7 +17,6 @@ MEMBERS = {
     "basics": "CONFIG_VARIABLE DEFAULT_CONFIG __init__ coalescing conditions errors "
     "events folders logs matching nesting processes redaction settings templates",
     "contracts": "sources.base sources.gateway sources.slots sinks.base sinks.settings",
-    "http": "api.authorization sinks.standard_webhooks",
     "config": "data_dir",
     "paths": "api.paths",
     "cli": "__main__",

@@ -20,9 +20,9 @@ from tornado.httputil import HTTPServerRequest
 from tornado.ioloop import IOLoop
 from tornado.web import RequestHandler
 
-from postbell.api.authorization import token_in
 from postbell.broker import QUEUES, queue_length
 from postbell.config.model import FlowerSettings
+from postbell.http.authorization import token_in
 
 from .celery_app import app
 

@@ -8,26 +8,10 @@ from contextlib import suppress
 
 from postbell.engine.current import node_of
 from postbell.engine.watching import Watcher
-from postbell.store import jobs
 
 from .celery_app import app
 
 _SPARE_FILES = 100
-_MOST_ROUNDS_PUT_OFF = 10
-
-
-class _PollsFirstWatcher(Watcher):
-    """Puts its logins off while polls wait for a worker. A notice would only join their line."""
-
-    _rounds_put_off = 0
-
-    def _working(self, names: list[str]) -> list[str]:
-        may_wait = names and self._rounds_put_off < _MOST_ROUNDS_PUT_OFF
-        if may_wait and jobs.count_waiting(self._node.store, "poll"):
-            self._rounds_put_off += 1
-            return []
-        self._rounds_put_off = 0
-        return super()._working(names)
 
 
 def run_watcher() -> None:
@@ -37,7 +21,7 @@ def run_watcher() -> None:
 
 async def _watch_until_stopped() -> None:
     open_files, _ = resource.getrlimit(resource.RLIMIT_NOFILE)
-    watcher = _PollsFirstWatcher(node_of(app), max(open_files - _SPARE_FILES, 1))
+    watcher = Watcher(node_of(app), max(open_files - _SPARE_FILES, 1))
     watching = asyncio.create_task(watcher.run())
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, watching.cancel)
     with suppress(asyncio.CancelledError):

@@ -8,11 +8,11 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from postbell.api.authorization import token_in
 from postbell.api.body import MOST_BODY_BYTES, Body, too_large
 from postbell.api.inbound import Inbound
 from postbell.api.paths import SinkEndpoint
 from postbell.api.status_page import asks_for_page, page_reply
+from postbell.http.authorization import token_in
 
 _OPEN = ("/healthcheck", "/ready")
 _DOCS = ("/docs", "/openapi.json")

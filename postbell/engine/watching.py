@@ -24,6 +24,7 @@ from postbell.store.status import read_jobs
 from postbell.store.watchers import WatcherLease
 
 ROUND_SECONDS = 1
+MOST_ROUNDS_PUT_OFF = 10
 STEADY_SECONDS = 60
 """A connection that lasted this long starts its back-off afresh."""
 NO_PUSH_SECONDS = 6 * 3600
@@ -44,6 +45,7 @@ class Watcher:
         self._listening: dict[str, asyncio.Task[None]] = {}
         self._resting_listeners: set[str] = set()
         self._is_warned = False
+        self._rounds_put_off = 0
         self._watches: dict[str, asyncio.Task[None]] = {}
         self._failures: Counter[str] = Counter()
         self._noticed: set[str] = set()
@@ -108,6 +110,11 @@ class Watcher:
 
     def _working(self, names: list[str]) -> list[str]:
         """Only a poll may find out whether a login works, so that bad ones stay rare."""
+        may_wait = names and self._rounds_put_off < MOST_ROUNDS_PUT_OFF
+        if may_wait and jobs.count_waiting(self._node.store, "poll"):
+            self._rounds_put_off += 1  # A notice would only join the polls that wait for a worker.
+            return []
+        self._rounds_put_off = 0
         found = read_jobs(self._node.store, "source", names, "state", "removed", "paused")
         return [name for name, job in found.items() if job == {"state": "ok"}]
 

@@ -1,1 +1,1 @@
-"""HTTP requests to other services."""
+"""HTTP: requests to other services, and the tokens and signatures that requests carry."""

@@ -9,10 +9,10 @@ from pydantic import SecretStr
 
 from postbell.errors import Undeliverable
 from postbell.events import Delivery
+from postbell.http.standard_webhooks import webhook_id
 from postbell.sinks.base import MAX_IN_FLIGHT, Batch, Outcome, Sink
 from postbell.sinks.queue_publisher import Message, Publisher
 from postbell.sinks.queue_settings import LONGEST_NAME, BrokerSettings, QueueSettings
-from postbell.sinks.standard_webhooks import webhook_id
 
 B = TypeVar("B", bound=BrokerSettings)
 

@@ -11,9 +11,9 @@ from postbell.errors import EventRefused, PostbellError, Unavailable
 from postbell.events import Delivery
 from postbell.http import curl
 from postbell.http.headers import parse_headers, retry_after
+from postbell.http.standard_webhooks import Signer
 from postbell.sinks.base import Batch, Outcome, Sink, Unreachable
 from postbell.sinks.json_array import json_array
-from postbell.sinks.standard_webhooks import Signer
 from postbell.sinks.webhook_body import content_type, reshaped
 from postbell.sinks.webhook_settings import WebhookSettings
 

@@ -7,10 +7,10 @@ from urllib.parse import quote
 
 from pydantic import AfterValidator, Field, SecretStr
 
+from postbell.http.standard_webhooks import HEADER_NAMES, SigningSecrets
 from postbell.settings import ConfigFile, Duration, setting, split_url
 from postbell.sinks.base import MAX_IN_FLIGHT
 from postbell.sinks.settings import PushSinkSettings
-from postbell.sinks.standard_webhooks import HEADER_NAMES, SigningSecrets
 from postbell.templates import JsonTemplate
 
 _HEADER_NAME = re.compile(r"[\w!#$%&'*+.^`|~-]+", re.ASCII)  # RFC 9110, 5.1

@@ -3,9 +3,9 @@
 import hmac
 from collections.abc import Generator, Mapping
 
-from postbell.api.authorization import token_in
 from postbell.errors import ConfigError
-from postbell.sinks.standard_webhooks import BadSignature, Signer
+from postbell.http.authorization import token_in
+from postbell.http.standard_webhooks import BadSignature, Signer
 from postbell.sources.base import Page, Poll, Source
 from postbell.sources.gateway import Endpoint, Gateway, Inlet, Reply, Request
 from postbell.sources.webhook_events import Refusal, read_events

@@ -5,8 +5,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, model_validator
 
+from postbell.http.standard_webhooks import SigningSecrets
 from postbell.settings import Duration, SourceSettings, Text, TextList, Token, setting
-from postbell.sinks.standard_webhooks import SigningSecrets
 
 HEADER_PREFIX = "header:"
 

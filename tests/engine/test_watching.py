@@ -3,9 +3,8 @@ import threading
 from contextlib import contextmanager, suppress
 
 import pytest
-from postbell.workers.watcher import _MOST_ROUNDS_PUT_OFF, _PollsFirstWatcher
 
-from postbell.engine.watching import Watcher
+from postbell.engine.watching import MOST_ROUNDS_PUT_OFF, Watcher
 from postbell.errors import CredentialsRejected, Unavailable
 from postbell.store import accounts, jobs, keys
 from postbell.store.watchers import WatcherLease
@@ -118,11 +117,11 @@ def test_only_working_sources_are_watched_and_a_broken_watch_starts_again(rig, w
 
 def test_logins_are_put_off_while_polls_wait_but_not_for_ever(rig):
     rig.poll()
-    watcher = _PollsFirstWatcher(rig.node, 100)
+    watcher = Watcher(rig.node, 100)
     assert watcher._working(["in"]) == ["in"]
     jobs.request_poll(rig.store, "in")
-    rounds = [watcher._working(["in"]) for _ in range(_MOST_ROUNDS_PUT_OFF + 1)]
-    assert rounds == [[]] * _MOST_ROUNDS_PUT_OFF + [["in"]]
+    rounds = [watcher._working(["in"]) for _ in range(MOST_ROUNDS_PUT_OFF + 1)]
+    assert rounds == [[]] * MOST_ROUNDS_PUT_OFF + [["in"]]
 
 
 def test_a_new_sign_in_ends_the_back_off_after_a_refused_login(rig, watching):
