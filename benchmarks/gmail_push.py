@@ -6,11 +6,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median, quantiles
 
 import click
 
-from benchmarks.measure import WEBHOOK_SECRET, started_with, wait_for_mails
+from benchmarks.measure import WEBHOOK_SECRET, delay_columns, started_with, wait_for_mails
 from benchmarks.programs import PEERS, postbell
 from benchmarks.receiver import Receiver
 from postbell.sources.google.settings import SCOPE_PREFIX
@@ -92,12 +91,7 @@ def main(mails):
     for mode in ("pull", "push"):
         for name, command in commands.items():
             delays, requests = measure(name, command, mode, mails)
-            p99 = quantiles(delays, n=100, method="inclusive")[98]
-            print(
-                f"| {name} | {mode} | {median(delays):.1f} ms | {p99:.1f} ms "
-                f"| {max(delays):.1f} ms | {requests} |",
-                flush=True,
-            )
+            print(f"| {name} | {mode} | {delay_columns(delays)} | {requests} |", flush=True)
     print("| Target | | 100 ms | | | 1 |")
 
 

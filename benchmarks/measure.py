@@ -12,6 +12,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import median, quantiles
 
 import psutil
 import yaml
@@ -190,6 +191,12 @@ def measure_backfill(command, course, *, may_misread=False):
     verify(deliveries, course.workload, course.mails, course.sinks)
     seconds = deliveries.ended_at - logged_in_at
     return Run(seconds, *used, tree.peak_bytes, tree.peak_bytes_without_redis)
+
+
+def delay_columns(milliseconds):
+    """The median, the p99 and the slowest, as cells of a table."""
+    p99 = quantiles(milliseconds, n=100, method="inclusive")[98]
+    return f"{median(milliseconds):.1f} ms | {p99:.1f} ms | {max(milliseconds):.1f} ms"
 
 
 def take_turns(names, runs):

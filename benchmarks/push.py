@@ -3,11 +3,11 @@
 import os
 import subprocess
 import time
-from statistics import median, median_high, quantiles
+from statistics import median_high
 
 import click
 
-from benchmarks.measure import started, verify, wait_for_mails
+from benchmarks.measure import delay_columns, started, verify, wait_for_mails
 from benchmarks.programs import imap_tools, postbell
 from benchmarks.receiver import Receiver
 from benchmarks.tls_servers import EmptyMailboxes, Relay
@@ -80,12 +80,8 @@ def report_delays(mails, seed):
     print("|---|--:|--:|--:|--:|--:|")
     for name, command in commands.items():
         found, round_trips = measure_push(name, command, Workload(seed), mails)
-        p99 = quantiles(found, n=100, method="inclusive")[98]
-        print(
-            f"| {name} | {len(found)} | {median(found):.1f} ms | {p99:.1f} ms "
-            f"| {max(found):.1f} ms | {'' if round_trips is None else round_trips} |",
-            flush=True,
-        )
+        trips = "" if round_trips is None else round_trips
+        print(f"| {name} | {len(found)} | {delay_columns(found)} | {trips} |", flush=True)
     print("| Target | | 50 ms | 200 ms | | 2 |")
 
 
